@@ -1,0 +1,28 @@
+"""The one exception that stands for a user's mistake, and the wording that such messages share."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class VocableError(Exception):
+    """Bad input or settings. The message names the file, row or key, and the remedy."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> VocableError:
+    """The error for a name that is not among `known`, pointing at the nearest one that is."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    remedy = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
+    return VocableError(f"Unknown {what} '{name}'. {remedy}")
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise VocableError(
+            f"{purpose} needs the '{extra}' extra. In Vocable's folder, run: pip install '.[{extra}]'"
+        ) from error
