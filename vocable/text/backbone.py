@@ -1,0 +1,62 @@
+"""The vocabulary of a pretrained language model."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from vocable.errors import VocableError
+from vocable.files import PathLike
+from vocable.pretrained.hub import fetching
+from vocable.text.languages import is_spaced
+from vocable.text.vocabulary import Vocabulary
+from vocable.text.words import tidy
+
+FOLDER = "text_tokenizer"
+
+
+class BackboneVocabulary(Vocabulary):
+    """Reads and writes with the tokenizer at `source`, a Hub id or a folder."""
+
+    def __init__(self, numbers: str, source: str) -> None:
+        from transformers import AutoTokenizer  # takes seconds, and the other kinds do without it
+
+        super().__init__("backbone", numbers)
+        with fetching("backbone's tokenizer", source):
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        if self.tokenizer.eos_token_id is None or not hasattr(self.tokenizer, "backend_tokenizer"):
+            raise VocableError(f"'{source}' has no tokenizer.json with an end token. Set text.kind=sentencepiece.")
+        self.size, self.end_id = len(self.tokenizer), self.tokenizer.eos_token_id
+        self._control = set(self.tokenizer.added_tokens_decoder)
+        self.writable = [index for index in range(self.size) if index == self.end_id or index not in self._control]
+        # A twin that knows no control tokens takes "<|endoftext|>" for text, and never pads or truncates.
+        description = json.loads(self.tokenizer.backend_tokenizer.to_str())
+        self._plain = Tokenizer.from_str(
+            json.dumps(description | {"added_tokens": [], "padding": None, "truncation": None})
+        )
+
+    def write(self, text: str, language: str) -> list[int]:
+        return self._encode(tidy(text))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return tidy(self._plain.decode([index for index in ids if index not in self._control]))
+
+    def save(self, folder: PathLike) -> None:
+        super().save(folder)
+        self.tokenizer.save_pretrained(Path(folder) / FOLDER)
+
+    def _read_word(self, word: str, language: str) -> list[int]:
+        return self._encode(" " * is_spaced(language) + word)
+
+    def _encode(self, text: str) -> list[int]:
+        ids = self._plain.encode(text, add_special_tokens=False).ids
+        if self.decode(ids) != tidy(text) or not self._control.isdisjoint(ids):
+            raise VocableError(
+                f"The backbone's tokenizer loses part of {text.strip()!r}. Correct the text, or set text.kind=letters."
+            )
+        return ids
+
+    def _tables(self) -> dict[str, Any]:
+        return {}

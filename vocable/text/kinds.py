@@ -1,0 +1,69 @@
+"""Choosing, building and loading a vocabulary."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from vocable.errors import VocableError, unknown
+from vocable.files import PathLike, check_format, read_json
+from vocable.text.backbone import FOLDER, BackboneVocabulary
+from vocable.text.phones import PhoneVocabulary
+from vocable.text.pieces import PieceVocabulary, written_chunks
+from vocable.text.vocabulary import FILE, FORMAT, Vocabulary, as_read
+from vocable.text.words import split_words
+
+KINDS = ("backbone", "sentencepiece", "letters", "phones")
+NUMBERS = ("spell", "keep")
+
+
+@dataclass
+class TextConfig:
+    kind: str = "sentencepiece"
+    size: int = 1000  # the most ids for sentencepiece, unless the corpus has more letters than that
+    numbers: str = "spell"  # whether the model reads "twenty-one" or "21"
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise unknown("text.kind", self.kind, KINDS)
+        if self.numbers not in NUMBERS:
+            raise unknown("text.numbers", self.numbers, NUMBERS)
+        if self.size < 1:
+            raise VocableError(f"text.size is {self.size}. Set it to a positive number.")
+
+
+def build_vocabulary(config: TextConfig, texts: Iterable[tuple[str, str]], backbone: str | None = None) -> Vocabulary:
+    """The vocabulary for a corpus of `(text, language)` pairs. Their order does not matter."""
+    if config.kind == "backbone":
+        if backbone is None:
+            raise VocableError("text.kind=backbone needs a pretrained backbone. Set backbone=, or text.kind=letters.")
+        return BackboneVocabulary(config.numbers, backbone)
+    chunks: Counter[str] = Counter()
+    words: Counter[tuple[str, str]] = Counter()
+    for text, language in texts:
+        chunks.update(written_chunks(text, language))
+        words.update((word, language) for word in split_words(text, language))
+    spoken: Counter[tuple[str, str]] = Counter()
+    for (word, language), count in words.items():
+        spoken[as_read(word, language, config.numbers), language] += count
+    if config.kind == "phones":
+        return PhoneVocabulary.learn(config.numbers, chunks, spoken)
+    size = config.size if config.kind == "sentencepiece" else 0
+    return PieceVocabulary.learn(config.kind, config.numbers, chunks, spoken, size)
+
+
+def load_vocabulary(folder: PathLike) -> Vocabulary:
+    """The vocabulary that was saved into `folder`."""
+    path = Path(folder) / FILE
+    saved = read_json(path)
+    try:
+        check_format(path, saved.pop("format"), FORMAT)
+        if saved["kind"] != "backbone":
+            return (PhoneVocabulary if saved["kind"] == "phones" else PieceVocabulary)(**saved)
+        numbers = saved["numbers"]
+    except (AttributeError, KeyError, TypeError) as error:
+        raise VocableError(f"{path} is not a vocabulary. Restore it from a copy.") from error
+    # A path that is not there would be looked up on the Hub.
+    if not (path.parent / FOLDER).is_dir():
+        raise VocableError(f"{path.parent / FOLDER} is missing. Copy the whole model folder.")
+    return BackboneVocabulary(numbers, str(path.parent / FOLDER))
