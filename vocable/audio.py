@@ -1,0 +1,145 @@
+"""Sound in memory, and in files of any rate and channel count."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+import torch
+from torch import Tensor
+
+from vocable.errors import VocableError
+from vocable.files import atomic
+
+# Suffix: libsndfile's container, its encoding, and the only sample rates that the encoding takes.
+_FORMATS: dict[str, tuple[str, str, tuple[int, ...]]] = {
+    ".wav": ("WAV", "PCM_16", ()),
+    ".flac": ("FLAC", "PCM_16", ()),
+    ".mp3": ("MP3", "MPEG_LAYER_III", (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)),
+    ".ogg": ("OGG", "VORBIS", ()),
+    ".opus": ("OGG", "OPUS", (8000, 12000, 16000, 24000, 48000)),
+}
+# The Vorbis encoder puts all that it is given on the stack, so files are written in blocks.
+_BLOCK_SAMPLES = 1 << 16
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Audio:
+    """Finite float32 `samples` [channels, time] on the CPU, with full scale at 1."""
+
+    samples: Tensor
+    sample_rate: int
+
+    def __init__(self, samples: Tensor | np.ndarray, sample_rate: int) -> None:
+        if not isinstance(sample_rate, Integral) or sample_rate <= 0:
+            raise VocableError(f"The sample rate must be a positive whole number, not {sample_rate!r}.")
+        object.__setattr__(self, "samples", torch.atleast_2d(as_samples(samples)))
+        object.__setattr__(self, "sample_rate", int(sample_rate))
+        shape = self.samples.shape
+        if len(shape) > 2 or shape[0] == 0 or (shape[0] > 64 and shape[0] > shape[1]):
+            raise VocableError(f"Audio samples must have the shape [time] or [channels, time], not {list(shape)}.")
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Audio":
+        path = Path(path)
+        try:
+            # Opened here first because libsndfile calls every failure of the system a "System error".
+            path.open("rb").close()
+            frames, sample_rate = soundfile.read(path, dtype="float32", always_2d=True)
+        except OSError as error:
+            raise VocableError(f"Cannot read the audio file {path}: {error.strerror}. Check the path.") from error
+        except (soundfile.SoundFileError, TypeError, ValueError) as error:
+            cause = "it is damaged or in an unknown format" if path.stat().st_size else "it is empty"
+            raise VocableError(f"Cannot read the audio file {path}: {cause}. Give a file in {_formats()}.") from error
+        if not len(frames):
+            raise VocableError(f"The audio file {path} is empty. Give a recording with at least one sample.")
+        try:
+            return cls(frames.T, sample_rate)
+        except VocableError as error:
+            raise VocableError(f"Cannot use {path}. {error}") from error
+
+    @property
+    def seconds(self) -> float:
+        return self.samples.shape[1] / self.sample_rate
+
+    def mono(self, sample_rate: int) -> Tensor:
+        """The mean of the channels at `sample_rate`, [time]."""
+        return _resample(self.samples.mean(0), self.sample_rate, sample_rate)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write in the format that the suffix names, clipped to full scale, at the next rate up that it allows."""
+        path = Path(path)
+        check_audio_path(path)
+        if not self.samples.numel():
+            raise VocableError(f"Cannot write {path}: the audio is empty.")
+        container, encoding, rates = _FORMATS[path.suffix.lower()]
+        rate = next((rate for rate in rates if rate >= self.sample_rate), max(rates, default=self.sample_rate))
+        frames = _resample(self.samples.T, self.sample_rate, rate)
+        channels = frames.shape[1]
+        with atomic(path) as scratch:
+            scratch.touch()  # Fails with the system's own reason.
+            try:
+                with soundfile.SoundFile(scratch, "w", rate, channels, encoding, format=container) as file:
+                    for block in frames.split(_BLOCK_SAMPLES):
+                        file.write(block.clamp(-1, 1).numpy())
+            except soundfile.LibsndfileError as error:
+                raise VocableError(
+                    f"Cannot write {path} with {channels} channels at {rate} Hz: {error.error_string} "
+                    "A .wav file takes any rate and channel count."
+                ) from error
+
+
+AudioLike = Audio | str | PathLike[str]
+
+
+def as_audio(audio: AudioLike) -> Audio:
+    """The given audio or the contents of the given file, with at least one sample."""
+    if isinstance(audio, str | PathLike):
+        return Audio.load(audio)
+    if not isinstance(audio, Audio):
+        raise VocableError(
+            f"Expected a path or an Audio, not {type(audio).__name__}. Wrap samples as Audio(samples, sample_rate)."
+        )
+    if not audio.samples.numel():
+        raise VocableError("The audio is empty. Give a recording with at least one sample.")
+    return audio
+
+
+def as_samples(samples: Tensor | np.ndarray) -> Tensor:
+    """Finite floating-point samples of any shape as a float32 CPU tensor."""
+    if not isinstance(samples, Tensor):
+        # Torch takes neither read-only arrays nor negative strides.
+        samples = torch.from_numpy(np.require(samples, requirements=["C", "W"]))
+    if not samples.is_floating_point():
+        raise VocableError(f"Audio samples must be floats, not {samples.dtype}. Scale them to between -1 and 1.")
+    samples = samples.detach().to("cpu", torch.float32)
+    if not np.isfinite(samples.numpy()).all():
+        raise VocableError("The audio holds NaN or infinite samples. Repair it or leave it out.")
+    return samples
+
+
+def check_audio_path(path: str | PathLike[str]) -> None:
+    """Refuse a path that `Audio.save` could not write, before any work is spent on its contents."""
+    path = Path(path)
+    if path.suffix.lower() not in _FORMATS:
+        raise VocableError(f"Cannot write audio to {path}. End the name with {_formats()}.")
+    if path.is_dir():
+        raise VocableError(f"Cannot write audio to {path}: it is a folder. Give a file name.")
+
+
+def _formats() -> str:
+    *others, last = _FORMATS
+    return f"{', '.join(others)} or {last}"
+
+
+def _resample(frames: Tensor, source_rate: int, target_rate: int) -> Tensor:
+    """Resample [time] or [time, channels]. However short a sound is, a sample of it is left."""
+    if source_rate == target_rate or not len(frames):
+        return frames
+    shortest = -(-source_rate // target_rate)
+    if len(frames) < shortest:
+        frames = torch.cat([frames, frames.new_zeros(shortest - len(frames), *frames.shape[1:])])
+    return torch.from_numpy(soxr.resample(frames.numpy(), source_rate, target_rate))

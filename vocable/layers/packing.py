@@ -1,0 +1,54 @@
+"""Sequences of different lengths laid end to end, and causal attention that keeps them apart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def count_within(lengths: Sequence[int]) -> Tensor:
+    """0, 1, 2, ... along packed sequences, starting again with each."""
+    return torch.from_numpy(np.concatenate([np.arange(length) for length in lengths]))
+
+
+class Packing:
+    """The borders of packed sequences. Everything but attention runs on them unpadded."""
+
+    def __init__(self, lengths: Sequence[int], device: torch.device, rows: Sequence[int] | None = None) -> None:
+        """`rows` places each sequence in the padded form that attention uses; by default they keep their order."""
+        rows = range(len(lengths)) if rows is None else rows
+        self._shape = (max(rows) + 1, max(lengths))
+        self._rows = torch.from_numpy(np.repeat(rows, lengths)).to(device)
+        self.positions = count_within(lengths).to(device)
+        self._places = self._rows * self._shape[1] + self.positions
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        """[total, heads, width] in and out. A position sees itself and the last `window` - 1 of its own sequence."""
+        mask = None
+        if window is not None and window < self._shape[1]:
+            places = torch.arange(self._shape[1], device=query.device)
+            mask = visible(places, len(places), window)
+        query, key, value = map(self._pad, (query, key, value))
+        return self._unpad(
+            F.scaled_dot_product_attention(
+                query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=True
+            )
+        )
+
+    def _pad(self, packed: Tensor) -> Tensor:
+        """[total, heads, width] to [rows, heads, longest, width]."""
+        padded = packed.new_zeros(self._shape[0] * self._shape[1], *packed.shape[1:])
+        return padded.index_copy_(0, self._places, packed).unflatten(0, self._shape).transpose(1, 2)
+
+    def _unpad(self, padded: Tensor) -> Tensor:
+        return padded.transpose(1, 2).flatten(0, 1).index_select(0, self._places)
+
+
+def visible(positions: Tensor, keys: int, window: int | None) -> Tensor:
+    """[*positions.shape, keys]: which of a sequence's first `keys` positions each of `positions` attends to."""
+    distance = positions[..., None] - torch.arange(keys, device=positions.device)
+    return distance >= 0 if window is None else (distance >= 0) & (distance < window)

@@ -1,0 +1,67 @@
+"""A streaming causal transformer that attends to a sliding window, with rotary positions and layer scale."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vocable.layers.streaming import State
+
+
+class WindowedTransformer(nn.Module):
+    """[batch, time, width] to the same. A step sees itself and the `window - 1` steps before it."""
+
+    def __init__(
+        self, width: int, depth: int, heads: int, hidden: int, window: int, rope_base: float, norm_eps: float
+    ) -> None:
+        super().__init__()
+        self.head_width, self.window, self.rope_base = width // heads, window, rope_base
+        self.blocks = nn.ModuleList(_Block(width, heads, hidden, window, norm_eps) for _ in range(depth))
+
+    def forward(self, x: Tensor, state: State) -> Tensor:
+        start = state.get(self, 0)
+        state[self] = stop = start + x.shape[1]
+        queries = torch.arange(start, stop, device=x.device)[:, None]
+        keys = torch.arange(max(0, start - self.window + 1), stop, device=x.device)
+        unseen = (keys > queries) | (keys <= queries - self.window)
+        mask = x.new_zeros(unseen.shape).masked_fill_(unseen, -torch.inf)
+
+        # In float32, the angles of an hour-long stream would be off by a hundredth of a radian.
+        pairs = torch.arange(0, self.head_width, 2, device=x.device, dtype=torch.float64)
+        angles = queries * self.rope_base ** (-pairs / self.head_width)
+        cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+        rotation = torch.cat([cos, cos], dim=1), torch.cat([-sin, sin], dim=1)
+
+        for block in self.blocks:
+            x = block(x, rotation, mask, state)
+        return x
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, heads: int, hidden: int, window: int, norm_eps: float) -> None:
+        super().__init__()
+        self.heads, self.window = heads, window
+        self.attention_norm = nn.LayerNorm(width, norm_eps)
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.attention_out = nn.Linear(width, width, bias=False)
+        self.attention_scale = nn.Parameter(torch.ones(width))
+        self.mlp_norm = nn.LayerNorm(width, norm_eps)
+        self.mlp_in = nn.Linear(width, hidden, bias=False)
+        self.mlp_out = nn.Linear(hidden, width, bias=False)
+        self.mlp_scale = nn.Parameter(torch.ones(width))
+
+    def forward(self, x: Tensor, rotation: tuple[Tensor, Tensor], mask: Tensor, state: State) -> Tensor:
+        x = torch.addcmul(x, self._attend(self.attention_norm(x), rotation, mask, state), self.attention_scale)
+        return torch.addcmul(x, self.mlp_out(F.gelu(self.mlp_in(self.mlp_norm(x)))), self.mlp_scale)
+
+    def _attend(self, x: Tensor, rotation: tuple[Tensor, Tensor], mask: Tensor, state: State) -> Tensor:
+        qkv = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)  # [3, batch, heads, time, width]
+        cos, sin = rotation
+        query, key = torch.addcmul(qkv[:2] * cos, qkv[:2].roll(qkv.shape[-1] // 2, -1), sin)
+        value = qkv[2]
+        if self in state:
+            past_key, past_value = state[self]
+            key, value = torch.cat([past_key, key], dim=2), torch.cat([past_value, value], dim=2)
+        oldest = max(0, key.shape[2] - self.window + 1)
+        state[self] = key[:, :, oldest:], value[:, :, oldest:]
+        attended = F.scaled_dot_product_attention(query, key, value, mask)
+        return self.attention_out(attended.transpose(1, 2).flatten(2))

@@ -1,0 +1,42 @@
+"""Finding, reading and identifying a tokenizer's weights."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from vocable.errors import VocableError
+from vocable.pretrained.hub import fetching
+
+
+def fetch(source: str, filename: str) -> Path:
+    """The local path of a file of `source`, which is an absolute folder or a Hub id."""
+    if Path(source).is_absolute():
+        path = Path(source, filename)
+        if not path.is_file():
+            raise VocableError(f"{source} is not a tokenizer's folder: it has no {filename}.")
+        return path
+    from huggingface_hub import hf_hub_download  # Slow to import.
+
+    with fetching("tokenizer", source):
+        return Path(hf_hub_download(source, filename))
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        return {key: tensor.float() for key, tensor in safetensors.torch.load_file(path).items()}
+    except (OSError, safetensors.SafetensorError) as error:
+        raise VocableError(f"Cannot read the weights in {path} ({error}). Download or copy them again.") from error
+
+
+def fingerprint(settings: Mapping[str, Any], weights: Mapping[str, Tensor]) -> str:
+    """A hash of settings and CPU weights. Give the weights as stored, so that it outlives changes of layout."""
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for key in sorted(weights):
+        digest.update(key.encode())
+        digest.update(weights[key].contiguous().numpy().data)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,163 @@
+"""Mimi's network: SEANet convolutions and a transformer on each side of a split residual quantiser."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from vocable.devices import autocast
+from vocable.layers.conv import ELU, CausalConv, CausalConvTranspose, DepthwiseUpsample, ResidualUnit
+from vocable.layers.rvq import ResidualQuantizer
+from vocable.layers.streaming import Chain, State, Tiled
+from vocable.layers.transformer import WindowedTransformer
+from vocable.tokenizers.base import TokenizerSpec
+from vocable.tokenizers.causal import CausalTokenizer
+
+# The checkpoint has 32 codebooks. Language models use the first 8.
+LEVELS = 8
+# The transformers run at twice the frame rate.
+STRIDE = 2
+# The stages nearest the waveform run in tiles of this many samples.
+_TILED_STAGES = 2
+_TILE_SAMPLES = 3840
+
+
+@dataclass(frozen=True)
+class MimiConfig:
+    """The settings that shape the network, under their names in config.json."""
+
+    sampling_rate: int
+    upsampling_ratios: list[int]
+    num_filters: int
+    kernel_size: int
+    residual_kernel_size: int
+    last_kernel_size: int
+    compress: int
+    hidden_size: int
+    intermediate_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    sliding_window: int
+    rope_theta: float
+    norm_eps: float
+    codebook_size: int
+    codebook_dim: int
+
+
+class Mimi(CausalTokenizer):
+    def __init__(self, config: MimiConfig, name: str, fingerprint: str) -> None:
+        hop = STRIDE * math.prod(config.upsampling_ratios)
+        spec = TokenizerSpec(config.sampling_rate, hop, LEVELS, config.codebook_size, config.hidden_size, streams=True)
+        super().__init__(name, spec, fingerprint)
+        self.encoder = _encoder(config)
+        self.quantizer = SplitQuantizer(config)
+        self.decoder = _decoder(config)
+
+    def quantize(self, latents: Tensor) -> Tensor:
+        self._check_latents(latents)
+        with autocast(self.device, "fp32"):
+            return self.quantizer.invert(latents.detach().to(self.device, torch.float32)).to(latents.device)
+
+    def dequantize(self, codes: Tensor) -> Tensor:
+        self._check_codes(codes)
+        with autocast(self.device, "fp32"):
+            return self.quantizer.decode(codes.to(self.device)).to(codes.device)
+
+    def _encode_piece(self, wave: Tensor, state: State) -> tuple[Tensor, Tensor]:
+        return self.quantizer(self.encoder(wave.unsqueeze(2), state))
+
+    def _decode_piece(self, latents: Tensor, state: State) -> Tensor:
+        return self.decoder(latents.to(next(self.decoder.parameters()).dtype), state).squeeze(2)
+
+
+class SplitQuantizer(nn.Module):
+    """One semantic level beside the acoustic ones. Each side has its own half of both projections."""
+
+    unmix: Tensor  # The inverse of `project_out`.
+
+    def __init__(self, config: MimiConfig) -> None:
+        super().__init__()
+        self.project_in = nn.Linear(config.hidden_size, 2 * config.codebook_dim, bias=False)
+        self.semantic = ResidualQuantizer(1, config.codebook_size, config.codebook_dim)
+        self.acoustic = ResidualQuantizer(LEVELS - 1, config.codebook_size, config.codebook_dim)
+        self.project_out = nn.Linear(2 * config.codebook_dim, config.hidden_size, bias=False)
+        self.register_buffer("unmix", torch.zeros(2 * config.codebook_dim, config.hidden_size))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The encoder's output [..., width] to codes and their latents, with gradients passed straight through."""
+        halves = self.project_in(features)
+        codes = self._encode(halves)
+        return codes, self.project_out(self._entries(codes) + (halves - halves.detach()))
+
+    def decode(self, codes: Tensor) -> Tensor:
+        return self.project_out(self._entries(codes))
+
+    def invert(self, latents: Tensor) -> Tensor:
+        return self._encode(latents @ self.unmix.T)
+
+    def _encode(self, halves: Tensor) -> Tensor:
+        semantic, acoustic = halves.chunk(2, dim=-1)
+        return torch.cat([self.semantic.encode(semantic), self.acoustic.encode(acoustic)], dim=-1)
+
+    def _entries(self, codes: Tensor) -> Tensor:
+        return torch.cat([self.semantic.decode(codes[..., :1]), self.acoustic.decode(codes[..., 1:])], dim=-1)
+
+
+def _encoder(config: MimiConfig) -> Chain:
+    """Wave [batch, time, 1] to features [batch, steps, width]."""
+    ratios, channels, width = config.upsampling_ratios[::-1], config.num_filters, config.hidden_size
+    first = CausalConv(1, channels, config.kernel_size)
+    stages = []
+    for ratio in ratios:
+        stages.append(Chain([_unit(config, channels), ELU(), CausalConv(channels, 2 * channels, 2 * ratio, ratio)]))
+        channels *= 2
+    return Chain(
+        [
+            Tiled(Chain([first, *stages[:_TILED_STAGES]]), _TILE_SAMPLES, math.prod(ratios[:_TILED_STAGES])),
+            *stages[_TILED_STAGES:],
+            ELU(),
+            CausalConv(channels, width, config.last_kernel_size),
+            _transformer(config),
+            CausalConv(width, width, 2 * STRIDE, STRIDE, bias=False, replicate=True),
+        ]
+    )
+
+
+def _decoder(config: MimiConfig) -> Chain:
+    """Latents [batch, steps, width] to wave [batch, time, 1]."""
+    ratios, width = config.upsampling_ratios, config.hidden_size
+    channels = config.num_filters * 2 ** len(ratios)
+    first = CausalConv(width, channels, config.kernel_size)
+    stages = []
+    for ratio in ratios:
+        channels //= 2
+        upsample = CausalConvTranspose(2 * channels, channels, 2 * ratio, ratio)
+        stages.append(Chain([upsample, _unit(config, channels), ELU()]))
+    last = CausalConv(channels, 1, config.last_kernel_size)
+    return Chain(
+        [
+            DepthwiseUpsample(width, STRIDE),
+            _transformer(config),
+            first,
+            ELU(),
+            *stages[:-_TILED_STAGES],
+            Tiled(Chain([*stages[-_TILED_STAGES:], last]), _TILE_SAMPLES // math.prod(ratios[-_TILED_STAGES:])),
+        ]
+    )
+
+
+def _unit(config: MimiConfig, channels: int) -> ResidualUnit:
+    return ResidualUnit(channels, channels // config.compress, config.residual_kernel_size)
+
+
+def _transformer(config: MimiConfig) -> WindowedTransformer:
+    return WindowedTransformer(
+        width=config.hidden_size,
+        depth=config.num_hidden_layers,
+        heads=config.num_attention_heads,
+        hidden=config.intermediate_size,
+        window=config.sliding_window,
+        rope_base=config.rope_theta,
+        norm_eps=config.norm_eps,
+    )
