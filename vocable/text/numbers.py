@@ -15,6 +15,7 @@ _LONGEST_UNGROUPED = 9  # longer runs without separators are telephone or serial
 _RULE_FILES = {"zh-TW": "zh_Hant", "zh-HK": "zh_Hant"}
 # Here Unicode's rules name tenths and hundredths, which unicode-rbnf garbles, or write a sign and not a word.
 _DECIMAL_MARKS = {"ja": "点", "kk": " бүтін ", "ky": " бүтүн ", "ru": " запятая "}
+_FAULTY_RULES = ("ga", "sl", "zu")  # they give different numbers the same name, like 2000 and 3000 in Slovene
 _CURRENCIES = {
     "$": ("dollar", "dollars", "cent", "cents"),
     "€": ("euro", "euros", "cent", "cents"),
@@ -40,7 +41,7 @@ def _speller(language: str) -> "_Speller":
         # Not every listed language loads: some files only refer to another.
         with suppress(ValueError):
             rules = RbnfEngine.for_language(_RULE_FILES.get(name, name.replace("-", "_")))
-            if rules.rulesets:
+            if rules.rulesets and name not in _FAULTY_RULES:
                 return (_EnglishSpeller if base_language(language) == "en" else _Speller)(rules, language)
     raise _unreadable("Numbers", language)
 
@@ -59,7 +60,8 @@ class _Speller:
         # Indian grouping, as in 12,34,567, has pairs before the last three digits.
         whole = rf"(?!0)\d{{1,3}}(?:(?:,\d\d)*{group}\d{{3}})+(?!\d)|\d+"
         self.sign = r"(?P<minus>(?<![\w.,%)-])[-−])?" if self.gap else r"(?P<minus>(?<![\d\p{Latin}])[-−])?"
-        self.amount = rf"(?P<whole>{whole})(?:{mark}(?P<fraction>\d+)(?!{mark}?\d))?"
+        # A date or a version, like 1.2.3, has no decimals.
+        self.amount = rf"(?P<whole>{whole})(?:(?<!\d{mark}\d+){mark}(?P<fraction>\d+)(?!{mark}?\d))?"
         self.number = regex.compile(self.sign + self.amount)
 
     def spell(self, text: str) -> str:
@@ -91,7 +93,9 @@ class _Speller:
             return mark
         # The rules drop the zeros of "2.00", so only their word for the mark is taken.
         example, seven = self.say("7.7"), self.say(7)
-        return f" {example.split()[1]} " if " " in example else example.removeprefix(seven).removesuffix(seven)
+        if example.startswith(seven) and example.endswith(seven):
+            return example.removeprefix(seven).removesuffix(seven)
+        return f" {example.split()[1]} "  # the digits have another gender here
 
     def say(self, number: int | str, purpose: FormatPurpose = FormatPurpose.CARDINAL) -> str:
         try:
@@ -101,7 +105,7 @@ class _Speller:
         if not words:
             raise _unreadable(f"A number like {number}", self.language)
         words = " ".join(words.replace("\u200b", "").split())
-        return words.replace("〇", "零")
+        return words.replace("〇", "零")  # the first is a digit, the second its name
 
 
 class _EnglishSpeller(_Speller):

@@ -60,10 +60,9 @@ def _symbols(word: str, language: str) -> tuple[list[str], list[str], list[str]]
     """A word's opening punctuation, phones and closing punctuation."""
     # In capitals, eSpeak NG would spell out "IT" and "US".
     match = _WORD.fullmatch(fold(word, language))
-    parts = pronounce(match[2], language) if match else []
-    if not match or not parts:
+    phones = [symbol for phone in pronounce(match[2], language) for symbol in _split_stress(phone)] if match else []
+    if not match or not phones:
         raise VocableError(f"eSpeak NG has no sounds for '{word}'. Write it in words, or train with text.kind=letters.")
-    phones = [symbol for part in parts for phone in part for symbol in _split_stress(phone)]
     return list(match[1].replace(" ", "")), phones, list(match[3].replace(" ", ""))
 
 

@@ -141,7 +141,7 @@ def _used_pieces(texts: Collection[str], longer: set[str]) -> set[str]:
 def _longer_pieces(counts: Counter[str], size: int) -> set[str]:
     """The pieces of more than one character in a unigram model of at most `size` pieces."""
     room = size - len(set("".join(counts)))
-    if room <= 1:
+    if room <= 1 or not counts:
         return set()
     model = io.BytesIO()
     with tempfile.TemporaryDirectory() as folder:
