@@ -4,6 +4,8 @@ With channels last, a kernel's window is one run of memory, so a convolution is 
 convolutions repack their weights at every call, which costs more than the arithmetic on a stream's few frames.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -60,10 +62,9 @@ class CausalConvTranspose(CausalConv):
 
     def convert(self, weight: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
         """This layer's state dict from `nn.ConvTranspose1d`'s weight [inputs, outputs, kernel] and bias."""
-        taps = weight.unflatten(2, (-1, self.factor)).flip(2)  # [inputs, outputs, oldest input first, phase]
-        return super().convert(
-            taps.permute(3, 1, 0, 2).flatten(0, 1), None if bias is None else bias.repeat(self.factor)
-        )
+        taps = weight.permute(2, 1, 0).split(self.factor)  # Each [phase, outputs, inputs], the newest input's first.
+        matrix = torch.cat(taps[::-1], dim=2).flatten(0, 1)
+        return {"linear.weight": matrix} | ({} if bias is None else {"linear.bias": bias.repeat(self.factor)})
 
 
 class DepthwiseUpsample(nn.Module):
@@ -77,16 +78,21 @@ class DepthwiseUpsample(nn.Module):
         x = with_past(self, x, state, 1).unsqueeze(2)
         return torch.addcmul(x[:, 1:] * self.weight[0], x[:, :-1], self.weight[1]).flatten(1, 2)
 
-    def convert(self, weight: Tensor, bias: None) -> dict[str, Tensor]:
-        """This layer's state dict from `nn.ConvTranspose1d`'s weight [channels, 1, kernel]."""
-        return {"weight": weight[:, 0].T.unflatten(0, (2, -1))}
+    def convert(self, weight: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
+        """This layer's state dict from `nn.ConvTranspose1d`'s weight [channels, 1, kernel]. A bias will not load."""
+        return {"weight": weight[:, 0].T.unflatten(0, (2, -1))} | ({} if bias is None else {"bias": bias})
+
+
+def elu(x: Tensor) -> Tensor:
+    """`F.elu` to within 2e-7. Torch's CPU kernel goes through expm1, which takes twice as long as these five steps."""
+    if x.requires_grad or not x.is_cpu or x.dtype != torch.float32:
+        return F.elu(x)
+    return x.clamp(max=0).mul_(math.log2(math.e)).exp2_().sub_(1).clamp_(min=x)
 
 
 class ELU(nn.Module):
-    """ELU in place, for a chain in which nothing else reads its input."""
-
     def forward(self, x: Tensor, state: State) -> Tensor:
-        return F.elu_(x)
+        return elu(x)
 
 
 class ResidualUnit(nn.Module):
@@ -98,4 +104,4 @@ class ResidualUnit(nn.Module):
         self.widen = CausalConv(hidden, channels, 1)
 
     def forward(self, x: Tensor, state: State) -> Tensor:
-        return self.widen(F.elu_(self.narrow(F.elu(x), state)), state).add_(x)
+        return self.widen(elu(self.narrow(elu(x), state)), state).add_(x)

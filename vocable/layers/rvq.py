@@ -4,6 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+# Vectors searched at a time, which bounds the table of distances.
+_SEARCH_ROWS = 256
+
 
 class ResidualQuantizer(nn.Module):
     codebooks: Tensor  # [levels, size, width]
@@ -14,17 +17,38 @@ class ResidualQuantizer(nn.Module):
 
     def encode(self, vectors: Tensor) -> Tensor:
         """Vectors [..., width] to codes [..., levels], taking the nearest entry at each level."""
-        residual = vectors.detach().reshape(-1, vectors.shape[-1])
+        residual = vectors.detach()
         codes = []
         for codebook in self.codebooks:
-            # The squared distance, less the residual's own norm, which is the same for every entry.
-            norms = torch.linalg.vector_norm(codebook, dim=1).square()
-            codes.append(torch.addmm(norms, residual, codebook.T, alpha=-2).argmin(1))
+            codes.append(_distances(residual, codebook).argmin(-1))
             residual = residual - codebook[codes[-1]]
-        return torch.stack(codes, dim=1).view(*vectors.shape[:-1], len(codes))
+        return torch.stack(codes, dim=-1)
+
+    def search(self, vectors: Tensor, beams: int) -> Tensor:
+        """Like `encode`, but keeping `beams` paths open, as the nearest entry may not lead to the nearest sum."""
+        flat = vectors.detach().reshape(-1, vectors.shape[-1])
+        codes = torch.cat([self._search(block, beams) for block in flat.split(_SEARCH_ROWS)])
+        return codes.view(*vectors.shape[:-1], len(self.codebooks))
 
     def decode(self, codes: Tensor) -> Tensor:
         """Codes [..., leading levels] to the sum of their entries, [..., width]."""
         size = self.codebooks.shape[1]
         offsets = size * torch.arange(codes.shape[-1], device=codes.device)
         return F.embedding(codes + offsets, self.codebooks.flatten(0, 1)).sum(-2)
+
+    def _search(self, vectors: Tensor, beams: int) -> Tensor:
+        rows = torch.arange(len(vectors), device=vectors.device)[:, None]
+        residuals = vectors[:, None]  # [rows, beams, width], best first
+        paths = rows.new_empty(len(vectors), 1, 0)  # [rows, beams, levels so far]
+        for codebook in self.codebooks:
+            distances = _distances(residuals, codebook).add_(residuals.square().sum(2, keepdim=True))
+            best = distances.flatten(1).topk(beams, largest=False).indices
+            parents, codes = best // len(codebook), best % len(codebook)
+            residuals = residuals[rows, parents] - codebook[codes]
+            paths = torch.cat([paths[rows, parents], codes[..., None]], dim=2)
+        return paths[:, 0]
+
+
+def _distances(vectors: Tensor, codebook: Tensor) -> Tensor:
+    """Squared distances [..., size] to the entries, less each vector's own squared norm."""
+    return F.linear(-2 * vectors, codebook, torch.linalg.vector_norm(codebook, dim=1).square())

@@ -1,7 +1,7 @@
 """The interface that every tokenizer has: clips and lists of clips above, padded tensors below."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, Self, overload
 
@@ -75,9 +75,22 @@ class Tokenizer(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def frozen(self) -> bool:
+        return not any(parameter.requires_grad for parameter in self.parameters())
+
     def train(self, mode: bool = True) -> Self:
         """A frozen tokenizer stays in evaluation mode when the model around it trains."""
-        return super().train(mode and any(parameter.requires_grad for parameter in self.parameters()))
+        return super().train(mode and not self.frozen)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """A frozen tokenizer follows its parent to any device but to no other dtype, which would change its codes."""
+
+        def move(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            return result if result.dtype == tensor.dtype else tensor.to(result.device)
+
+        return super()._apply(move if self.frozen else fn, recurse)
 
     @abstractmethod
     def forward(self, wave: Tensor, lengths: Tensor | None = None) -> Encoded:
@@ -132,7 +145,7 @@ class Tokenizer(nn.Module, ABC):
         items = list(tokens) if isinstance(tokens, list | tuple) else [tokens]
         checked = [self.check(item) for item in items]
         speaker = None if voice is None else as_audio(voice)
-        results = {}
+        results: dict[int, Tensor] = {}
         for batch in self._batches({index: item.num_samples for index, item in enumerate(checked)}):
             results.update(zip(batch, self._decode_batch([checked[index] for index in batch], speaker), strict=True))
         ordered = [Audio(results[index], self.spec.sample_rate) for index in range(len(items))]

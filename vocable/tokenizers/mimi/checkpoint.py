@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from vocable.devices import autocast
 from vocable.errors import VocableError
 from vocable.files import read_json
 from vocable.layers.conv import CausalConv, DepthwiseUpsample
@@ -49,6 +50,8 @@ def load_mimi(name: str, source: str, precision: str) -> Mimi:
         raise VocableError(f"{misfit}: their number or shapes differ.") from error
     if weights:
         raise VocableError(f"{misfit}: '{min(weights)}' is left over.")
+    with autocast(torch.device("cpu"), "fp32"):
+        mimi.quantizer.fit_unmix()
     if precision == "bf16":
         mimi.decoder.bfloat16()
     return mimi
@@ -100,17 +103,13 @@ def _quantizer_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
         return take(side, f"layers.{level}.codebook.embed_sum") / usage[:, None]
 
     sides = "semantic", "acoustic"
-    project_out = torch.cat([take(side, "output_proj.weight")[..., 0] for side in sides], dim=1)
     return {
         "project_in.weight": torch.cat([take(side, "input_proj.weight")[..., 0] for side in sides]),
         "semantic.codebooks": codebook("semantic", 0)[None],
         "acoustic.codebooks": torch.stack([codebook("acoustic", level) for level in range(LEVELS - 1)]),
-        "project_out.weight": project_out,
-        "unmix": torch.linalg.inv(project_out.double()).float(),
+        "project_out.weight": torch.cat([take(side, "output_proj.weight")[..., 0] for side in sides], dim=1),
     }
 
 
 def _assign(module: nn.Module, weights: dict[str, Tensor]) -> None:
-    # Copied, since the checkpoint is memory-mapped and its file may change under us.
-    copies = {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in weights.items()}
-    module.load_state_dict(copies, assign=True)
+    module.load_state_dict({key: tensor.contiguous() for key, tensor in weights.items()}, assign=True)

@@ -4,15 +4,15 @@ import math
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from vocable.devices import autocast
 from vocable.layers.conv import ELU, CausalConv, CausalConvTranspose, DepthwiseUpsample, ResidualUnit
-from vocable.layers.rvq import ResidualQuantizer
 from vocable.layers.streaming import Chain, State, Tiled
 from vocable.layers.transformer import WindowedTransformer
 from vocable.tokenizers.base import TokenizerSpec
 from vocable.tokenizers.causal import CausalTokenizer
+from vocable.tokenizers.mimi.quantizer import SplitQuantizer
 
 # The checkpoint has 32 codebooks. Language models use the first 8.
 LEVELS = 8
@@ -20,7 +20,7 @@ LEVELS = 8
 STRIDE = 2
 # The stages nearest the waveform run in tiles of this many samples.
 _TILED_STAGES = 2
-_TILE_SAMPLES = 3840
+_TILE_SAMPLES = 7680
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Mimi(CausalTokenizer):
         spec = TokenizerSpec(config.sampling_rate, hop, LEVELS, config.codebook_size, config.hidden_size, streams=True)
         super().__init__(name, spec, fingerprint)
         self.encoder = _encoder(config)
-        self.quantizer = SplitQuantizer(config)
+        self.quantizer = SplitQuantizer(config.hidden_size, LEVELS, config.codebook_size, config.codebook_dim)
         self.decoder = _decoder(config)
 
     def quantize(self, latents: Tensor) -> Tensor:
@@ -69,39 +69,6 @@ class Mimi(CausalTokenizer):
 
     def _decode_piece(self, latents: Tensor, state: State) -> Tensor:
         return self.decoder(latents.to(next(self.decoder.parameters()).dtype), state).squeeze(2)
-
-
-class SplitQuantizer(nn.Module):
-    """One semantic level beside the acoustic ones. Each side has its own half of both projections."""
-
-    unmix: Tensor  # The inverse of `project_out`.
-
-    def __init__(self, config: MimiConfig) -> None:
-        super().__init__()
-        self.project_in = nn.Linear(config.hidden_size, 2 * config.codebook_dim, bias=False)
-        self.semantic = ResidualQuantizer(1, config.codebook_size, config.codebook_dim)
-        self.acoustic = ResidualQuantizer(LEVELS - 1, config.codebook_size, config.codebook_dim)
-        self.project_out = nn.Linear(2 * config.codebook_dim, config.hidden_size, bias=False)
-        self.register_buffer("unmix", torch.zeros(2 * config.codebook_dim, config.hidden_size))
-
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The encoder's output [..., width] to codes and their latents, with gradients passed straight through."""
-        halves = self.project_in(features)
-        codes = self._encode(halves)
-        return codes, self.project_out(self._entries(codes) + (halves - halves.detach()))
-
-    def decode(self, codes: Tensor) -> Tensor:
-        return self.project_out(self._entries(codes))
-
-    def invert(self, latents: Tensor) -> Tensor:
-        return self._encode(latents @ self.unmix.T)
-
-    def _encode(self, halves: Tensor) -> Tensor:
-        semantic, acoustic = halves.chunk(2, dim=-1)
-        return torch.cat([self.semantic.encode(semantic), self.acoustic.encode(acoustic)], dim=-1)
-
-    def _entries(self, codes: Tensor) -> Tensor:
-        return torch.cat([self.semantic.decode(codes[..., :1]), self.acoustic.decode(codes[..., 1:])], dim=-1)
 
 
 def _encoder(config: MimiConfig) -> Chain:
