@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from vocable.audio import Audio, as_audio, check_audio_path
+from vocable.errors import VocableError
+
+SUFFIXES = [".wav", ".flac", ".mp3", ".ogg", ".opus"]
+
+
+def tone(rate, seconds=0.5):
+    return 0.5 * torch.sin(2 * torch.pi * 440 * torch.arange(round(rate * seconds)) / rate)
+
+
+def test_samples_become_float32_channels_by_time():
+    backwards = np.linspace(0, 1, 8000)[::-1]
+    backwards.flags.writeable = False
+    audio = Audio(backwards, 16000)
+    assert (audio.samples.shape, audio.samples.dtype, audio.seconds) == ((1, 8000), torch.float32, 0.5)
+    assert as_audio(audio) is audio
+
+
+@pytest.mark.parametrize(
+    ("samples", "rate", "message"),
+    [
+        (np.zeros(100, np.int16), 16000, "floats"),
+        (torch.zeros(1000, 2), 16000, r"\[channels, time\]"),
+        (torch.zeros(1, 1, 100), 16000, r"\[channels, time\]"),
+        (torch.tensor([0, torch.inf]), 16000, "infinite"),
+        (torch.zeros(100), 0, "sample rate"),
+        (torch.zeros(0), 16000, "empty"),
+    ],
+)
+def test_bad_samples_are_refused(samples, rate, message):
+    with pytest.raises(VocableError, match=message):
+        as_audio(Audio(samples, rate))
+
+
+def test_bare_samples_are_refused():
+    with pytest.raises(VocableError, match=r"Audio\(samples, sample_rate\)"):
+        as_audio(torch.zeros(100))
+
+
+def test_mono_averages_channels_and_resamples():
+    stereo = Audio(torch.stack([2 * tone(44100), 0 * tone(44100)]), 44100)
+    torch.testing.assert_close(stereo.mono(24000)[200:-200], tone(24000)[200:-200], atol=1e-3, rtol=0)
+    assert torch.equal(stereo.mono(44100), tone(44100))
+
+
+def test_one_sample_survives_resampling():
+    assert len(Audio(torch.ones(1), 96000).mono(16000)) == 1
+
+
+@pytest.mark.parametrize("suffix", [*SUFFIXES, ".WAV", ".Opus"])
+@pytest.mark.parametrize("rate", [24000, 20000, 96000])
+def test_saved_audio_loads_again(tmp_path, suffix, rate):
+    path = tmp_path / "new" / f"tône{suffix}"
+    Audio(tone(rate).expand(2, -1), rate).save(path)
+    audio = as_audio(str(path))
+    assert list(path.parent.iterdir()) == [path]
+    assert (len(audio.samples), audio.seconds) == (2, 0.5)
+    assert (audio.mono(rate) - tone(rate)).abs().mean() < (1e-4 if suffix.lower() in (".wav", ".flac") else 0.02)
+
+
+def test_long_vorbis_files_are_written(tmp_path):
+    Audio(torch.zeros(2_500_000), 48000).save(tmp_path / "long.ogg")
+    assert soundfile.info(tmp_path / "long.ogg").frames == 2_500_000
+
+
+@pytest.mark.parametrize("suffix", [".wav", ".flac"])
+def test_loud_samples_clip(tmp_path, suffix):
+    path = tmp_path / f"loud{suffix}"
+    Audio(torch.tensor([1.0, 1.5, -1.0, -3.0]), 16000).save(path)
+    assert Audio.load(path).samples[0].tolist() == pytest.approx([1, 1, -1, -1], abs=1e-4)
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path):
+    path = tmp_path / "out.mp3"
+    path.write_bytes(b"old")
+    with pytest.raises(VocableError, match="6 channels"):
+        Audio(torch.zeros(6, 1000), 24000).save(path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+def test_unwritable_paths_are_refused_up_front(tmp_path):
+    for name in "out.m4a", "out":
+        with pytest.raises(VocableError, match=r"\.wav"):
+            check_audio_path(tmp_path / name)
+    (tmp_path / "folder.wav").mkdir()
+    with pytest.raises(VocableError, match="folder"):
+        check_audio_path(tmp_path / "folder.wav")
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda path: None, "No such file"),
+        (lambda path: path.mkdir(), "Is a directory"),
+        (lambda path: path.touch(), "is empty"),
+        (lambda path: path.write_text("Not a recording."), "damaged"),
+        (lambda path: soundfile.write(path, np.zeros(0), 16000), "is empty"),
+        (lambda path: soundfile.write(path, np.array([0, np.nan]), 16000, "FLOAT"), "NaN"),
+    ],
+)
+def test_bad_files_are_named_with_the_cause(tmp_path, make, cause):
+    make(tmp_path / "clip.wav")
+    with pytest.raises(VocableError, match=rf"clip\.wav.*{cause}"):
+        Audio.load(tmp_path / "clip.wav")
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_cut_file_gives_its_start_or_a_clear_error(tmp_path, suffix):
+    path = tmp_path / f"cut{suffix}"
+    Audio(tone(24000, seconds=4), 24000).save(path)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    try:
+        assert 0 < Audio.load(path).seconds < 4
+    except VocableError as error:
+        assert path.name in str(error)
