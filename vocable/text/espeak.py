@@ -30,8 +30,8 @@ def pronounce(word: str, language: str) -> list[str]:
     if doubled:
         parts = ipa.split()
         ipa = " ".join(parts[: (len(parts) + 1) // 2])
-    # Underscores part the phones, and a hyphen marks a vowel that may be dropped.
-    phones = regex.findall(r"[^_ -]+", ipa)
+    # Underscores part the phones, and a hyphen is no sound.
+    phones = regex.findall(r"[^_ ]+", ipa.replace("-", ""))
     if _OTHER_LANGUAGE.search(ipa) or _is_described(word, phones, base_language(language)):
         raise VocableError(
             f"eSpeak NG cannot pronounce '{word}' in '{language}'. Write it another way, or use text.kind=letters."
