@@ -1,0 +1,125 @@
+"""JSON Lines manifests: one recording a line."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import regex
+
+from vocable.errors import VocableError
+from vocable.text import language_tag
+
+MAX_LINE_CHARACTERS = 4_000_000
+
+_FOREIGN_LETTER = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
+_LATIN_LETTER = regex.compile(r"\p{Latin}")
+
+TimedWord = tuple[float, float, str]
+
+
+@dataclass(frozen=True)
+class Utterance:
+    id: str
+    audio: Path
+    text: str | None
+    speaker: str | None
+    language: str
+    words: tuple[TimedWord, ...] | None
+    where: str  # the file and line, for messages
+
+
+@contextmanager
+def blame(where: str) -> Iterator[None]:
+    """Name the row in any user's error raised while it is handled."""
+    try:
+        yield
+    except VocableError as error:
+        raise VocableError(f"{where}: {error}") from error
+
+
+def read_manifest(path: Path, language: str | None = None) -> list[Utterance]:
+    """Read and check every row. `language` is that of the rows that name none; without it they are English."""
+    default = language_tag(language) if language else None
+    utterances: dict[str, Utterance] = {}
+    for number, line in _lines(path):
+        where = f"{path}, line {number}"
+        with blame(where):
+            utterance = _utterance(_fields(line), path.parent, default, where)
+            if utterance.id in utterances:
+                raise VocableError(f"The id '{utterance.id}' is also at {utterances[utterance.id].where}. Rename one.")
+        utterances[utterance.id] = utterance
+    if not utterances:
+        raise VocableError(f"{path} has no rows. Write one JSON object a line, with 'audio' and 'text'.")
+    return list(utterances.values())
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+                if len(line) > MAX_LINE_CHARACTERS:
+                    raise VocableError(f"{path}, line {number} is over {MAX_LINE_CHARACTERS:,} characters long.")
+                if line.strip():
+                    yield number, line
+    except OSError as error:
+        raise VocableError(f"Cannot read {path}: {error.strerror}. Give a JSON Lines manifest or a store.") from error
+    except UnicodeDecodeError as error:
+        raise VocableError(f"{path} is not UTF-8 text. Save the manifest as UTF-8.") from error
+
+
+def _fields(line: str) -> dict[str, Any]:
+    try:
+        row = json.loads(line)
+        json.dumps(row, ensure_ascii=False).encode()  # JSON can spell half a character, which no file can hold.
+    except (ValueError, RecursionError) as error:
+        raise VocableError(f"This is not valid JSON ({error}). Write one JSON object a line.") from error
+    if not isinstance(row, dict):
+        raise VocableError("This is not a JSON object. Write one a line, with 'audio' and 'text'.")
+    return {key.strip().lower(): value for key, value in row.items()}
+
+
+def _utterance(row: dict[str, Any], folder: Path, language: str | None, where: str) -> Utterance:
+    audio, text, named = _string(row, "audio"), _string(row, "text"), _string(row, "language")
+    if audio is None:
+        raise VocableError("The row has no 'audio'. Give the recording's path, relative to the manifest.")
+    language = language_tag(named) if named else language or _assume_english(text or "")
+    return Utterance(
+        _string(row, "id") or audio, folder / audio, text, _string(row, "speaker"), language, _words(row), where
+    )
+
+
+def _assume_english(text: str) -> str:
+    if len(_FOREIGN_LETTER.findall(text)) > len(_LATIN_LETTER.findall(text)):
+        raise VocableError(
+            "The text is not English, and no language is given. "
+            "Set --language (language= when training), or 'language' in the row."
+        )
+    return "en"
+
+
+def _string(row: dict[str, Any], key: str) -> str | None:
+    value = row.get(key)
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise VocableError(f"'{key}' must be text. Put it in quotes.")
+    return str(value).strip() or None
+
+
+def _words(row: dict[str, Any]) -> tuple[TimedWord, ...] | None:
+    if not row.get("words"):
+        return None
+    try:
+        words = tuple((float(start), float(end), str(label)) for start, end, label in row["words"])
+    except (TypeError, ValueError) as error:
+        raise VocableError("'words' must be a list of [start_seconds, end_seconds, word].") from error
+    previous = 0.0
+    for start, end, label in words:
+        if not previous <= start <= end < math.inf:
+            raise VocableError(f"The times of '{label}' in 'words' are out of order. Give seconds from the start.")
+        previous = start
+    return words

@@ -1,0 +1,178 @@
+"""The token store: a tokenized corpus as memory-mapped safetensors shards, with an index."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch.utils.data import Dataset
+
+from vocable.errors import VocableError
+from vocable.files import PathLike, atomic, check_format, read_json, write_json
+from vocable.noise import stable_hash
+from vocable.tokens import Tokens
+
+FORMAT = 1
+INDEX = "store.json"
+NO_SPEAKER = -1
+
+_OPEN_SHARDS = 256
+_SHARD_PATTERN = "shard-*.safetensors"
+
+
+@dataclass(frozen=True)
+class Example:
+    """One tokenized recording. `copy` is 0 for the recording itself and counts its augmented copies from 1."""
+
+    id: str
+    text: str | None
+    speaker: str | None
+    language: str
+    tokens: Tokens
+    seconds: float
+    copy: int = 0
+
+
+@dataclass
+class Index:
+    tokenizer: str
+    fingerprint: str
+    source: str  # the manifest
+    languages: dict[str, int]  # utterances in each
+    shards: list[str] = field(default_factory=list)  # each named by a hash of what went into it
+    complete: bool = False
+    format: int = FORMAT
+
+    @classmethod
+    def read(cls, folder: Path) -> "Index":
+        values = read_json(folder / INDEX)
+        check_format(folder / INDEX, values.get("format"), FORMAT)
+        return cls(**values)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / INDEX, asdict(self))
+        if self.complete:
+            for stale in set(folder.glob(_SHARD_PATTERN)) - {shard_path(folder, name) for name in self.shards}:
+                stale.unlink()
+
+
+def is_store(path: Path) -> bool:
+    return (path / INDEX).is_file()
+
+
+def speaker_key(speaker: str | None) -> int:
+    return stable_hash(speaker) if speaker else NO_SPEAKER
+
+
+def shard_path(folder: Path, name: str) -> Path:
+    return folder / _SHARD_PATTERN.replace("*", name)
+
+
+def write_shard(path: Path, examples: Sequence[Example]) -> None:
+    """Steps lie end to end, and so do the rows' JSON descriptions; what a sampler needs has columns of its own."""
+    rows = [json.dumps(_describe(example), ensure_ascii=False).encode() for example in examples]
+    tensors = {
+        "keys": torch.tensor([stable_hash(example.id) for example in examples]),
+        "speakers": torch.tensor([speaker_key(example.speaker) for example in examples]),
+        "copies": torch.tensor([example.copy for example in examples], dtype=torch.int16),
+        "seconds": torch.tensor([example.seconds for example in examples], dtype=torch.float32),
+        "offsets": torch.tensor([0, *(example.tokens.steps for example in examples)]).cumsum(0),
+        "row_offsets": torch.tensor([0, *map(len, rows)]).cumsum(0),
+        "rows": torch.frombuffer(bytearray().join(rows), dtype=torch.uint8),
+    }
+    if codes := [e.tokens.codes for e in examples if e.tokens.codes is not None]:
+        # Latents follow from codes by `dequantize`, and would take a hundred times the space.
+        joined = torch.cat(codes)
+        tensors["codes"] = joined.short() if joined.max() < 2**15 else joined.int()
+    else:
+        tensors["latents"] = torch.cat([e.tokens.latents for e in examples if e.tokens.latents is not None])
+    with atomic(path) as scratch:
+        save_file(tensors, scratch)
+
+
+def _describe(example: Example) -> dict[str, Any]:
+    tokens = example.tokens
+    return {
+        "id": example.id,
+        "text": example.text,
+        "speaker": example.speaker,
+        "language": example.language,
+        "num_samples": tokens.num_samples,
+        "words": tokens.words,
+        "word_times": None if tokens.word_times is None else tokens.word_times.double().round(decimals=4).tolist(),
+    }
+
+
+@lru_cache(_OPEN_SHARDS)
+def _open(path: Path, modified: int) -> Any:
+    """Map a shard. The time is part of the key, so that a rewritten file is mapped anew."""
+    return safe_open(path, "pt")
+
+
+class Store(Dataset[Example]):
+    """A prepared corpus. `keys`, `speakers`, `copies` and `seconds` are arrays with an entry for each example."""
+
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = Path(folder)
+        if not is_store(self.folder):
+            raise VocableError(f"{self.folder} is not a store. Make one with `vocable prepare`.")
+        self.index = Index.read(self.folder)
+        if not self.index.complete:
+            raise VocableError(f"The store {self.folder} is unfinished. Run the same `vocable prepare` again.")
+        paths = [shard_path(self.folder, name).absolute() for name in self.index.shards]
+        try:
+            self._shards = [(path, path.stat().st_mtime_ns) for path in paths]
+            columns = [
+                [_open(*shard).get_tensor(name).numpy() for name in ("keys", "speakers", "copies", "seconds")]
+                for shard in self._shards
+            ]
+        except (OSError, SafetensorError) as error:
+            raise VocableError(f"The store {self.folder} is damaged ({error}). Delete and prepare it again.") from error
+        self.keys, self.speakers, self.copies, self.seconds = map(np.concatenate, zip(*columns, strict=True))
+        self._starts = np.cumsum([0, *(len(keys) for keys, *_ in columns)])
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> Example:
+        index = range(len(self))[index]
+        number = int(np.searchsorted(self._starts, index, side="right")) - 1
+        shard, row = _open(*self._shards[number]), index - int(self._starts[number])
+
+        def cut(name: str, offsets: str) -> torch.Tensor:
+            start, end = shard.get_slice(offsets)[row : row + 2].tolist()
+            return shard.get_slice(name)[start:end]
+
+        values = json.loads(cut("rows", "row_offsets").numpy().tobytes())
+        has_codes = "codes" in shard.keys()  # noqa: SIM118
+        words, times = values.pop("words"), values.pop("word_times")
+        tokens = Tokens(
+            codes=cut("codes", "offsets").long() if has_codes else None,
+            latents=None if has_codes else cut("latents", "offsets").clone(),
+            num_samples=values.pop("num_samples"),
+            fingerprint=self.index.fingerprint,
+            words=None if words is None else tuple(words),
+            word_times=None if times is None else torch.tensor(times),
+        )
+        return Example(**values, tokens=tokens, seconds=float(self.seconds[index]), copy=int(self.copies[index]))
+
+    @property
+    def originals(self) -> np.ndarray:
+        """The indices of the recordings themselves, without their augmented copies."""
+        return np.flatnonzero(self.copies == 0)
+
+    def check_tokenizer(self, name: str, fingerprint: str) -> None:
+        if fingerprint != self.index.fingerprint:
+            raise VocableError(
+                f"The store {self.folder} was made with the tokenizer '{self.index.tokenizer}', whose weights or "
+                f"settings differ from those of '{name}'. Use that tokenizer, or prepare the data again."
+            )

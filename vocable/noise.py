@@ -1,0 +1,40 @@
+"""Random numbers keyed by what they are for, never by a place in a batch."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def stable_hash(*keys: object) -> int:
+    """A 63-bit number that depends on `keys` alone, in any process and on any machine."""
+    digest = hashlib.blake2b("\0".join(map(str, keys)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1
+
+
+def keyed(*keys: object) -> np.random.Generator:
+    return np.random.default_rng(stable_hash(*keys))
+
+
+class Noise:
+    """Noise for rows packed along one axis: `counts[i]` of them belong to the owner of `generators[i]`.
+
+    It is drawn on the CPU, so a seed means the same on every device.
+    """
+
+    def __init__(self, generators: Sequence[np.random.Generator], counts: Sequence[int], device: torch.device) -> None:
+        self._owners = list(zip(generators, counts, strict=True))
+        self._device = device
+
+    def normal(self, *shape: int) -> Tensor:
+        """[rows, *shape] from the standard normal distribution."""
+        return self._join([rng.standard_normal((count, *shape), np.float32) for rng, count in self._owners])
+
+    def uniform(self, *shape: int) -> Tensor:
+        """[rows, *shape] from [0, 1)."""
+        return self._join([rng.random((count, *shape), np.float32) for rng, count in self._owners])
+
+    def _join(self, parts: list[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.concatenate(parts)).to(self._device)
