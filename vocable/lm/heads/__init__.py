@@ -1,0 +1,1 @@
+"""Speech heads. Each has a loss, a sampler and a score."""

@@ -1,0 +1,138 @@
+"""The one model: a causal backbone over text and speech, with a text head, a speech head and a stop head."""
+
+import math
+from collections.abc import Iterable
+from collections.abc import Sequence as Many
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vocable.errors import VocableError
+from vocable.layers.packing import Packing, count_within
+from vocable.lm.config import ModelConfig
+from vocable.lm.heads.base import SpeechHead, Targets
+from vocable.lm.heads.codes import CodesHead
+from vocable.lm.heads.flow import FlowHead
+from vocable.lm.heads.gaussian import GaussianHead
+from vocable.lm.sequence import COUNTS, MARKER_SLOTS, NO_TEXT, Sequence, pack, split_targets
+from vocable.lm.space import SpeechSpace
+from vocable.noise import Noise
+from vocable.pretrained.backbone import Backbone
+from vocable.tokenizers import Tokenizer
+from vocable.tokens import Tokens
+
+
+class SpeechLM(nn.Module):
+    def __init__(
+        self, config: ModelConfig, backbone: Backbone, tokenizer: Tokenizer, corpus: Iterable[Tokens] | None = None
+    ) -> None:
+        """A new model takes its latent statistics from `corpus`. One that is about to be loaded needs none."""
+        super().__init__()
+        self.config = config
+        self.backbone = backbone
+        self.space = SpeechSpace(config.speech, tokenizer, _levels(config, tokenizer))
+        if corpus is not None:
+            self.space.fit(corpus)
+        self.head = _head(config, backbone.width, self.space)
+        self.stop = nn.Linear(backbone.width, 1)
+        self.markers = nn.Embedding(MARKER_SLOTS, backbone.width)
+        self.counts = nn.Embedding(2 * COUNTS, backbone.width)
+        self.adapter = nn.Linear(self.space.width, backbone.width, bias=False)
+        # These start at the scale of the backbone's own embeddings.
+        scale = float(backbone.embed(torch.arange(2)).detach().std())
+        nn.init.normal_(self.markers.weight, std=scale)
+        nn.init.normal_(self.counts.weight, std=scale)
+        nn.init.normal_(self.adapter.weight, std=scale / self.space.width**0.5)
+
+    @property
+    def device(self) -> torch.device:
+        return self.markers.weight.device
+
+    def hidden(self, packed: Sequence, packing: Packing, noise: Noise | None = None) -> Tensor:
+        """[positions, width]. With `noise`, speech inputs are corrupted, so that the model learns to lean on the text
+        and to survive its own mistakes."""
+        markers, counts, text = torch.tensor([packed.markers, packed.counts, packed.text], device=self.device)
+        vectors = self.head.vectors(self._steps(packed))
+        if noise is not None:
+            vectors = vectors + self.config.speech.noise * noise.normal(self.space.width)
+            vectors = vectors * (noise.uniform(1) >= self.config.speech.dropout)
+        inputs = self.backbone.embed(text.clamp(min=0)) * (text != NO_TEXT)[:, None]
+        inputs = inputs + self.markers(markers) + self.counts(counts)
+        speech_at = torch.tensor(packed.speech_at, dtype=torch.long, device=self.device)
+        return self.backbone(inputs.index_add(0, speech_at, self.adapter(vectors).to(inputs.dtype)), packing)
+
+    def forward(
+        self, sequences: Many[Sequence], generators: Many[np.random.Generator], train_step: int = 0
+    ) -> dict[str, Tensor]:
+        """Loss terms, each with one value per target. Each sequence draws noise from its own generator.
+
+        In evaluation mode the inputs stay clean, and the speech head's `score` comes too.
+        """
+        packed = pack(sequences)
+        input_noise = Noise(generators, [len(sequence.speech_at) for sequence in sequences], self.device)
+        packing = Packing([len(sequence) for sequence in sequences], self.device)
+        hidden = self.hidden(packed, packing, input_noise if self.training else None)
+
+        # Every head runs even without targets, so that each parameter gets a gradient at every step.
+        places, ids = split_targets(packed.text_targets, self.device)
+        terms = {"text": F.cross_entropy(self.backbone.logits(hidden[places]).float(), ids, reduction="none")}
+
+        places, stops = split_targets(packed.stop_targets, self.device)
+        terms["stop"] = F.binary_cross_entropy_with_logits(
+            self.stop_logits(hidden[places]), stops.float(), reduction="none"
+        )
+
+        places, indices = split_targets(packed.speech_targets, self.device)
+        counts = [len(sequence.speech_targets) for sequence in sequences]
+        steps, noise = self._steps(packed)[indices], Noise(generators, counts, self.device)
+        terms |= self.head.loss(hidden[places], Targets(steps, count_within(counts).to(self.device), noise, train_step))
+        return terms if self.training else terms | {"score": self.head.score(hidden[places], steps)}
+
+    def voice_prompt(self, tokens: Tokens) -> Tensor:
+        return self.space.steps(tokens)[: voice_steps(self.config, self.space.tokenizer)]
+
+    def stop_logits(self, hidden: Tensor) -> Tensor:
+        """[n]: whether the step just heard was the last."""
+        return self.stop(hidden)[:, 0].float()
+
+    def matrices(self) -> list[nn.Parameter]:
+        """The weights of the inner linear layers, which are the ones that Muon suits."""
+        return [
+            parameter
+            for name, parameter in self.named_parameters()
+            if parameter.ndim == 2 and (".layers." in name or ".blocks." in name) and "postnet" not in name
+        ]
+
+    def _steps(self, packed: Sequence) -> Tensor:
+        if packed.speech:
+            return torch.cat(packed.speech)
+        if self.space.levels:
+            return torch.zeros(0, self.space.levels, dtype=torch.long, device=self.device)
+        return torch.zeros(0, self.space.width, device=self.device)
+
+
+def voice_steps(config: ModelConfig, tokenizer: Tokenizer) -> int:
+    """How much of a recording's opening serves as a voice prompt."""
+    assert tokenizer.spec.frame_rate
+    return math.ceil(config.voice.seconds * tokenizer.spec.frame_rate)
+
+
+def _levels(config: ModelConfig, tokenizer: Tokenizer) -> int | None:
+    if config.head != "codes":
+        return None
+    available = tokenizer.spec.levels
+    if not available:
+        raise VocableError(f"'{tokenizer.name}' has no codes. Use head=flow or head=gaussian.")
+    if (config.codes.levels or 0) > available:
+        raise VocableError(f"codes.levels is {config.codes.levels}, but '{tokenizer.name}' has {available}.")
+    return config.codes.levels or available
+
+
+def _head(config: ModelConfig, hidden_width: int, space: SpeechSpace) -> SpeechHead:
+    if config.head == "codes":
+        return CodesHead(config.codes, hidden_width, space.codebooks())
+    if config.head == "gaussian":
+        return GaussianHead(config.gaussian, hidden_width, space.width)
+    return FlowHead(config.flow, hidden_width, space.width)

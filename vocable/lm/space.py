@@ -1,0 +1,98 @@
+"""The model's view of a tokenizer: its leading codes, or its latents centred, cut by PCA and scaled."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from vocable.errors import VocableError
+from vocable.settings import bounded
+from vocable.tokenizers import Tokenizer
+from vocable.tokens import Tokens
+
+_FAINTEST_VARIANCE = 1e-6  # relative to the strongest direction; below it there is only rounding error to amplify
+
+
+@dataclass
+class SpeechConfig:
+    width: int | None = bounded(None, 1)
+    whitening: float = bounded(0.5, 0, 1)
+    noise: float = bounded(0.0, 0)
+    dropout: float = bounded(0.0, 0, 1)
+
+
+class SpeechSpace(nn.Module):
+    """Converts between `Tokens` and steps: [n, levels] codes if `levels` is given, and [n, width] latents if not."""
+
+    mean: Tensor
+    project: Tensor
+    restore: Tensor
+
+    def __init__(self, config: SpeechConfig, tokenizer: Tokenizer, levels: int | None) -> None:
+        super().__init__()
+        full = tokenizer.spec.width
+        self.config, self.levels, self.width = config, levels, config.width or full
+        if self.width > full:
+            raise VocableError(f"speech.width is {self.width}, but '{tokenizer.name}' has {full}. Use at most that.")
+        # In a tuple, so that the tokenizer's weights are neither trained nor saved with the model's.
+        self._tokenizer = (tokenizer,)
+        self.register_buffer("mean", torch.zeros(full))
+        self.register_buffer("project", torch.eye(full, self.width))
+        self.register_buffer("restore", torch.eye(self.width, full))
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._tokenizer[0]
+
+    @property
+    def frame_rate(self) -> float:
+        assert self.tokenizer.spec.frame_rate
+        return self.tokenizer.spec.frame_rate
+
+    @torch.no_grad()
+    def fit(self, corpus: Iterable[Tokens]) -> None:
+        latents = torch.cat([self._latents(tokens) for tokens in corpus])
+        self.mean.copy_(latents.mean(0))
+        latents = (latents - self.mean).double()
+        variances, directions = torch.linalg.eigh(latents.T @ latents / len(latents))
+        variances, directions = variances.flip(0)[: self.width], directions.flip(1)[:, : self.width]
+        variances = variances.clamp(min=_FAINTEST_VARIANCE * max(float(variances[0]), _FAINTEST_VARIANCE))
+        scale = variances ** (self.config.whitening / 2)
+        scale = scale * (variances / scale**2).mean().sqrt()
+        self.project.copy_(directions / scale)
+        self.restore.copy_((directions * scale).T)
+
+    @torch.no_grad()
+    def codebooks(self) -> Tensor:
+        """[levels, size, width]: what each code adds to a step's latent, centred."""
+        assert self.levels
+        device = self.tokenizer.device
+        codes = torch.arange(self.tokenizer.spec.codebook_size, device=device)
+        one_level_varies = torch.eye(self.levels, dtype=torch.long, device=device)[:, None] * codes[:, None]
+        vectors = self.tokenizer.dequantize(one_level_varies).to(self.project) @ self.project
+        return vectors - vectors.mean(1, keepdim=True)
+
+    @torch.no_grad()
+    def steps(self, tokens: Tokens) -> Tensor:
+        if not self.levels:
+            return (self._latents(tokens) - self.mean) @ self.project
+        if tokens.codes is None or tokens.codes.shape[1] < self.levels:
+            raise VocableError(f"This model needs tokens with {self.levels} levels of codes. Encode the audio again.")
+        return tokens.codes[:, : self.levels].to(self.mean.device)
+
+    def tokens(self, steps: Tensor) -> Tokens:
+        hop = self.tokenizer.spec.hop
+        assert hop
+        return Tokens(
+            codes=steps.cpu() if self.levels else None,
+            latents=None if self.levels else (steps @ self.restore + self.mean).cpu(),
+            num_samples=len(steps) * hop,
+            fingerprint=self.tokenizer.fingerprint,
+        )
+
+    def _latents(self, tokens: Tokens) -> Tensor:
+        if tokens.latents is not None:
+            return tokens.latents.to(self.mean)
+        assert tokens.codes is not None
+        return self.tokenizer.dequantize(tokens.codes.to(self.tokenizer.device)).to(self.mean)
