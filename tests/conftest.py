@@ -1,6 +1,9 @@
 from pathlib import Path
 
 import pytest
+from corpus import make_corpus, train_micro
+
+import vocable
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +17,22 @@ def speech():
 
 @pytest.fixture(scope="session")
 def mimi():
-    from vocable.tokenizers import load_tokenizer
+    return vocable.load_tokenizer("mimi", device="cpu")
 
-    return load_tokenizer("mimi", device="cpu")
+
+@pytest.fixture(scope="session")
+def manifest(tmp_path_factory):
+    return make_corpus(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture(scope="session")
+def store(manifest, mimi, tmp_path_factory):
+    return vocable.prepare(manifest, mimi, tmp_path_factory.mktemp("store"))
+
+
+@pytest.fixture(scope="session")
+def run(store, tmp_path_factory):
+    """The folder of a barely trained model that speaks and listens."""
+    folder = tmp_path_factory.mktemp("run")
+    train_micro(store.folder, folder, {"layouts.asr": 1, "layouts.tts": 1})
+    return folder

@@ -1,3 +1,48 @@
 """Train and run speech language models on any speech tokenizer."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vocable.audio import Audio
+    from vocable.data.store import Store
+    from vocable.errors import VocableError
+    from vocable.pipelines.demo import demo
+    from vocable.pipelines.evaluate import evaluate
+    from vocable.pipelines.info import info
+    from vocable.pipelines.model import load
+    from vocable.pipelines.prepare import prepare
+    from vocable.pipelines.train import train
+    from vocable.tokenizers import load_tokenizer
+    from vocable.tokens import Tokens
+
 __version__ = "0.1.0"
+__all__ = [
+    "Audio",
+    "Store",
+    "Tokens",
+    "VocableError",
+    "demo",
+    "evaluate",
+    "info",
+    "load",
+    "load_tokenizer",
+    "prepare",
+    "train",
+]
+
+# Each name is imported on first use: torch and transformers take seconds, which `vocable --help` should not.
+_HOMES = {
+    "Audio": "audio",
+    "Store": "data.store",
+    "Tokens": "tokens",
+    "VocableError": "errors",
+    "load": "pipelines.model",
+    "load_tokenizer": "tokenizers",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'vocable' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"vocable.{_HOMES.get(name, f'pipelines.{name}')}"), name)

@@ -1,0 +1,214 @@
+"""The commands. Each reaches its pipeline through `vocable`, which imports it only then."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import vocable
+from vocable.files import check_not_input
+
+app = typer.Typer(
+    help=vocable.__doc__,
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Model = Annotated[str, Argument(help="A run folder or a Hub id.")]
+Data = Annotated[Path, Option(help="A JSON Lines manifest or a store.")]
+Tokenizer = Annotated[str, Option(help="'mimi', a Hub id or a folder.")]
+AudioOut = Annotated[Path, Option(help="A .wav, .flac, .mp3, .ogg or .opus file.")]
+Voice = Annotated[Path | None, Option(help="A recording of the voice to speak in.")]
+Language = Annotated[str | None, Option(help="A tag such as en, de or zh.")]
+Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default CUDA if there is one.")]
+Precision = Annotated[str, Option(help="fp32 or bf16.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(help="The folder for the corpus, the run and the speech.")] = Path("vocable-demo"),
+    seed: Seed = 0,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Make a small corpus, train a model on it, and hear it speak."""
+    result = vocable.demo(out, seed=seed, device=device)
+    summary = (
+        f"Word error rate on {result['utterances']} unseen sentences: {result['wer']:.1%}\n"
+        f"Listen to them in {result['audio']}\n"
+        f'Try your own: vocable speak {result["model"]} "{result["example"]}" --out mine.wav'
+    )
+    _show(result, as_json, summary)
+
+
+@app.command()
+def prepare(
+    data: Annotated[Path, Argument(help="A JSON Lines manifest.")],
+    tokenizer: Tokenizer,
+    out: Annotated[Path, Option(help="The store's folder.")],
+    language: Language = None,
+    align: Annotated[bool, Option(help="Find word times where the manifest has none.")] = True,
+    aligner: Annotated[str | None, Option(help="A CTC or Whisper model, in place of the language's own.")] = None,
+    copies: Annotated[int, Option(help="Augmented copies of each recording.")] = 0,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Tokenize a corpus into a store."""
+    vocable.prepare(data, tokenizer, out, language=language, align=align, aligner=aligner, copies=copies, device=device)
+    _show(vocable.info(out), as_json)
+
+
+@app.command()
+def train(
+    config: Annotated[str, Argument(help="A preset or a YAML file.")],
+    data: Data,
+    out: Annotated[Path, Option(help="The run's folder.")],
+    settings: Annotated[list[str] | None, Argument(help="Overrides, as key=value.")] = None,
+    valid: Annotated[Path | None, Option(help="Validation data. By default a share of --data, by id.")] = None,
+    seed: Annotated[int | None, Option(help="Short for train.seed=.")] = None,
+    precision: Annotated[str | None, Option(help="Short for train.precision=.")] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Train a model. Run the same command again to resume."""
+    from vocable.settings import read_overrides
+
+    flags = {
+        key: value for key, value in {"train.seed": seed, "train.precision": precision}.items() if value is not None
+    }
+    overrides = flags | read_overrides(settings or [])
+    _show(vocable.train(config, data, out, valid=valid, overrides=overrides, device=device), as_json)
+
+
+@app.command()
+def encode(
+    audio: Path,
+    tokenizer: Tokenizer,
+    out: Annotated[Path, Option(help="A .safetensors file.")],
+    text: Annotated[str | None, Option(help="The transcript, for tokenizers that read it.")] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Turn a recording into a token file."""
+    check_not_input(out, audio)
+    if out.suffix.lower() != ".safetensors":
+        raise vocable.VocableError(f"Cannot write tokens to {out}. End the name with .safetensors.")
+    recording = vocable.Audio.load(audio)
+    tokens = vocable.load_tokenizer(tokenizer, device).encode(recording, text)
+    tokens.save(out)
+    _show({"out": str(out), "steps": tokens.steps, "seconds": recording.seconds}, as_json)
+
+
+@app.command()
+def decode(
+    file: Annotated[Path, Argument(help="A token file.")],
+    tokenizer: Tokenizer,
+    out: AudioOut,
+    voice: Annotated[Path | None, Option(help="A recording, for tokenizers whose tokens lack the voice.")] = None,
+    device: Device = None,
+    precision: Precision = "fp32",
+    as_json: Json = False,
+) -> None:
+    """Turn a token file into sound."""
+    _check_audio_out(out, file, voice)
+    tokens = vocable.Tokens.load(file)
+    audio = vocable.load_tokenizer(tokenizer, device, precision).decode(tokens, voice)
+    audio.save(out)
+    _show({"out": str(out), "seconds": audio.seconds}, as_json)
+
+
+@app.command()
+def speak(
+    model: Model,
+    text: str,
+    out: AudioOut,
+    voice: Voice = None,
+    language: Language = None,
+    temperature: Annotated[float | None, Option(help="How much the speech varies. By default the head's own.")] = None,
+    layout: Annotated[str | None, Option(help="interleaved or tts, for a model trained on both.")] = None,
+    seed: Seed = 0,
+    device: Device = None,
+    precision: Precision = "fp32",
+    as_json: Json = False,
+) -> None:
+    """Speak a text."""
+    _check_audio_out(out, voice)
+    loaded = vocable.load(model, device, precision)
+    speech = loaded.speak(text, voice, seed, language=language, temperature=temperature, layout=layout)
+    speech.save(out)
+    _show({"out": str(out), "seconds": speech.seconds, "stop_reason": speech.stop_reason}, as_json)
+
+
+@app.command()
+def transcribe(
+    model: Model, audio: list[Path], device: Device = None, precision: Precision = "fp32", as_json: Json = False
+) -> None:
+    """Print the text of each recording, one a line."""
+    texts = vocable.load(model, device, precision).transcribe(audio)
+    files = [{"audio": str(path), "text": text} for path, text in zip(audio, texts, strict=True)]
+    _show({"text": "\n".join(texts), "files": files}, as_json, "\n".join(texts))
+
+
+@app.command("eval")
+def evaluate(
+    model: Model,
+    data: Data,
+    task: Annotated[str | None, Option(help="tts or asr. By default the first that the model can do.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for each utterance's result and speech.")] = None,
+    language: Language = None,
+    judge: Annotated[str | None, Option(help="The Whisper model that listens. By default whisper-base.")] = None,
+    seed: Seed = 0,
+    device: Device = None,
+    precision: Precision = "fp32",
+    as_json: Json = False,
+) -> None:
+    """Measure a model's word or character error rate."""
+    options: dict[str, Any] = {
+        "language": language,
+        "judge": judge,
+        "seed": seed,
+        "device": device,
+        "precision": precision,
+    }
+    _show(vocable.evaluate(model, data, task, out, **options), as_json)
+
+
+@app.command()
+def info(
+    target: Annotated[str | None, Argument(help="A model, tokenizer, store, manifest or token file.")] = None,
+    language: Language = None,
+    as_json: Json = False,
+) -> None:
+    """Describe something, or this installation."""
+    _show(vocable.info(target, language), as_json)
+
+
+def _check_audio_out(out: Path, *inputs: Path | None) -> None:
+    from vocable.audio import check_audio_path
+
+    check_audio_path(out)
+    check_not_input(out, *inputs)
+
+
+def _show(result: dict[str, Any], as_json: bool, summary: str | None = None) -> None:
+    if as_json:
+        print(json.dumps(result, ensure_ascii=False))
+    elif summary is not None:
+        print(summary)
+    else:
+        for key, value in result.items():
+            print(f"{key}: {_plain(value)}")
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_plain(each)}" for key, each in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_plain, value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

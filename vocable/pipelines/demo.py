@@ -1,0 +1,89 @@
+"""`demo`: from nothing to a model that speaks sentences it has never seen."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from vocable.devices import pick_device
+from vocable.errors import VocableError
+from vocable.files import PathLike, check_output_folder, read_json, write_json, write_text
+from vocable.noise import keyed
+from vocable.pipelines.evaluate import evaluate
+from vocable.pipelines.train import train
+from vocable.pretrained.piper import Reader
+from vocable.progress import log, progress_bar
+
+_MARKER = "demo.json"
+
+_SLOTS = {
+    "who": "Anna|Peter|Mary|Thomas|Susan|David|My brother|My sister|The doctor|The teacher|Our captain|Your mother",
+    "did": "found|carried|painted|counted|dropped|wanted|opened|borrowed|noticed|ordered|cleaned|collected",
+    "many": "two|three|four|five|six|seven|nine|ten|twelve|twenty|several|many",
+    "kind": "red|green|yellow|purple|heavy|little|broken|golden|wooden|empty|strange|beautiful",
+    "things": "boxes|bottles|baskets|windows|tables|letters|pictures|candles|jackets|chairs|books|umbrellas",
+    "when": "yesterday|today|last night|last week|this morning|before dinner|after lunch|on Monday|on Friday|in June",
+}
+_SHAPES = ("{who} {did} {many} {kind} {things} {when}.", "{when}, {who} {did} {many} {kind} {things}.")
+
+
+def demo(
+    out: PathLike = "vocable-demo",
+    *,
+    seed: int = 0,
+    device: str | None = None,
+    sentences: int = 400,
+    unseen: int = 40,
+    steps: int = 1200,
+) -> dict[str, Any]:
+    """Have a synthetic voice read `sentences`, train the `tiny` preset for `steps`, and judge `unseen` new sentences.
+
+    Run again, it takes up where it stopped.
+    """
+    folder, plan = Path(out), {"seed": seed, "sentences": sentences, "unseen": unseen}
+    pick_device(device)
+    check_output_folder(folder, _MARKER)
+    if (folder / _MARKER).exists() and (before := read_json(folder / _MARKER)) != plan:
+        raise VocableError(f"{folder} holds a demo made with {before}. Choose another --out.")
+    reader = Reader(seed)
+    write_json(folder / _MARKER, plan)
+
+    texts = list(islice(filter(reader.can_time, _sentences(seed)), unseen + sentences))
+    log.info("1 of 3: a Piper voice reads generated sentences.")
+    test = _record(reader, texts[:unseen], folder / "corpus" / "test.jsonl")
+    corpus = _record(reader, texts[unseen:], folder / "corpus" / "train.jsonl")
+    log.info("2 of 3: Mimi tokenizes them, and a small model learns from the tokens.")
+    train("tiny", corpus, folder / "run", overrides={"train.steps": steps, "train.seed": seed}, device=device)
+    log.info("3 of 3: the model speaks new sentences, and Whisper writes down what it hears.")
+    result = evaluate(folder / "run", test, "tts", folder / "speech", seed=seed, device=device)
+    return result | {"model": str(folder / "run"), "audio": str(folder / "speech" / "audio"), "example": texts[0]}
+
+
+def _sentences(seed: int) -> Iterator[str]:
+    """Sentences without end, no two with the same words."""
+    rng, seen = keyed(seed, "sentences"), set()
+    while True:
+        words = {slot: str(rng.choice(options.split("|"))) for slot, options in _SLOTS.items()}
+        if (key := tuple(words.values())) not in seen:
+            seen.add(key)
+            shape = _SHAPES[rng.integers(len(_SHAPES))]
+            if " " in words["who"]:
+                words["who"] = words["who"].lower()
+            text = shape.format(**words)
+            yield text[0].upper() + text[1:]
+
+
+def _record(reader: Reader, texts: list[str], manifest: Path) -> Path:
+    if manifest.exists():
+        return manifest
+    rows = []
+    with progress_bar("Reading", len(texts), "sentence") as bar:
+        for number, text in enumerate(texts, 1):
+            name = f"{manifest.stem}-{number:04}"
+            audio, words = reader.read(text)
+            audio.save(manifest.parent / "audio" / f"{name}.flac")
+            rows.append({"id": name, "audio": f"audio/{name}.flac", "text": text, "words": words})
+            bar.update()
+    write_text(manifest, "".join(json.dumps(row) + "\n" for row in rows))
+    return manifest

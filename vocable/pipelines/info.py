@@ -1,0 +1,120 @@
+"""`info`: what a model, tokenizer, store, manifest or token file is, or what this installation has."""
+
+import platform
+from collections import Counter
+from dataclasses import asdict
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from vocable import __version__
+from vocable.audio import Audio
+from vocable.configs import PRESETS
+from vocable.data.manifest import blame, read_manifest
+from vocable.data.store import NO_SPEAKER, Store, is_store
+from vocable.errors import VocableError
+from vocable.files import PathLike
+from vocable.tokenizers import PRETRAINED, load_tokenizer
+from vocable.tokens import Tokens
+
+
+def info(target: PathLike | None = None, language: str | None = None) -> dict[str, Any]:
+    """Describe `target`. `language` is that of a manifest's rows that name none."""
+    if target is None:
+        return _installation()
+    path = Path(target)
+    if is_store(path):
+        return _store(Store(path))
+    if path.is_file():
+        return _token_file(path) if path.suffix.lower() == ".safetensors" else _manifest(path, language)
+    if str(target) in (*PRETRAINED, *PRETRAINED.values()) or (path / "config.json").is_file():
+        tokenizer = load_tokenizer(target, "cpu")
+        spec = asdict(tokenizer.spec) | {"frame_rate": tokenizer.spec.frame_rate, "alignment": tokenizer.spec.alignment}
+        return {"kind": "tokenizer", "name": tokenizer.name, "fingerprint": tokenizer.fingerprint, **spec}
+    if not path.exists() and path.parent.is_dir():
+        raise VocableError(
+            f"There is no {target}. Give a model, store or manifest, or one of: {', '.join(PRETRAINED)}."
+        )
+    return _model(target)
+
+
+def _installation() -> dict[str, Any]:
+    gpus = [f"cuda:{number} ({torch.cuda.get_device_name(number)})" for number in range(torch.cuda.device_count())]
+    libraries = {name: version(name) for name in ("torch", "torchaudio", "transformers")}
+    return {
+        "versions": {"vocable": __version__, "python": platform.python_version(), **libraries},
+        "devices": [f"cpu ({torch.get_num_threads()} threads)", *gpus],
+        "fast_paths": {
+            "cpu_vectors": torch.backends.cpu.get_cpu_capability(),
+            "cpu_bf16": torch.cpu._is_avx512_bf16_supported(),
+            "cuda_bf16": bool(gpus) and torch.cuda.is_bf16_supported(including_emulation=False),
+        },
+        "extras": {"phones": find_spec("phonemizer") is not None, "demo": find_spec("piper") is not None},
+        "presets": list(PRESETS),
+        "tokenizers": list(PRETRAINED),
+    }
+
+
+def _corpus(seconds: np.ndarray, speakers: int, languages: dict[str, int]) -> dict[str, Any]:
+    return {
+        "utterances": len(seconds),
+        "hours": float(seconds.sum(dtype=np.float64)) / 3600,
+        "longest_seconds": float(seconds.max()),
+        "speakers": speakers,
+        "languages": languages,
+    }
+
+
+def _store(store: Store) -> dict[str, Any]:
+    speakers = len(np.setdiff1d(store.speakers, [NO_SPEAKER]))
+    return {
+        "kind": "store",
+        **_corpus(store.seconds[store.originals], speakers, store.index.languages),
+        "augmented_copies": len(store) - len(store.originals),
+        "tokenizer": store.index.tokenizer,
+        "fingerprint": store.index.fingerprint,
+    }
+
+
+def _manifest(path: Path, language: str | None) -> dict[str, Any]:
+    utterances, seconds = read_manifest(path, language), []
+    for utterance in utterances:
+        with blame(utterance.where):
+            seconds.append(Audio.load(utterance.audio).seconds)
+    speakers = {utterance.speaker for utterance in utterances} - {None}
+    return {
+        "kind": "manifest",
+        **_corpus(np.array(seconds), len(speakers), dict(Counter(utterance.language for utterance in utterances))),
+        "with_text": sum(utterance.text is not None for utterance in utterances),
+        "with_word_times": sum(utterance.words is not None for utterance in utterances),
+    }
+
+
+def _token_file(path: Path) -> dict[str, Any]:
+    tokens = Tokens.load(path)
+    shapes = {name: list(part.shape) for name in ("codes", "latents") if (part := getattr(tokens, name)) is not None}
+    return {"kind": "tokens", **shapes, "num_samples": tokens.num_samples, "fingerprint": tokens.fingerprint}
+
+
+def _model(name: PathLike) -> dict[str, Any]:
+    from vocable.pipelines.model import load  # Only models need transformers, which is slow to import.
+
+    model = load(name, "cpu")
+    config = model.config
+    return {
+        "kind": "model",
+        "tasks": model.tasks,
+        "layouts": config.layouts.trained,
+        "languages": model.corpus.languages,
+        "takes_voice": model.corpus.takes_voice,
+        "tokenizer": config.tokenizer,
+        "fingerprint": model.tokenizer.fingerprint,
+        "backbone": config.backbone,
+        "head": config.head,
+        "text": config.text.kind,
+        "parameters": sum(parameter.numel() for parameter in model.lm.parameters()),
+    }

@@ -1,0 +1,38 @@
+"""A Piper voice, to make speech with word times where there are no recordings. Piper is GPL, and optional."""
+
+from huggingface_hub import hf_hub_download
+
+from vocable.audio import Audio
+from vocable.errors import import_extra
+from vocable.pretrained.hub import fetching
+
+_REPOSITORY = "rhasspy/piper-voices"
+_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"  # trained on LJ Speech, which is public domain
+
+
+class Reader:
+    def __init__(self, seed: int) -> None:
+        piper = import_extra("piper", "demo", "The demo")
+        # The voice draws its noise inside the network.
+        import_extra("onnxruntime", "demo", "The demo").set_seed(seed % 2**31)
+        with fetching("voice", _REPOSITORY):
+            weights, config = (hf_hub_download(_REPOSITORY, name) for name in (_VOICE, f"{_VOICE}.json"))
+        self._voice = piper.PiperVoice.load(weights, config, include_alignments=True)
+
+    def can_time(self, sentence: str) -> bool:
+        """Whether each written word is one spoken word. Piper runs some together, such as "in the"."""
+        spoken = self._voice.phonemize(sentence)
+        return len(spoken) == 1 and len("".join(spoken[0]).split()) == len(sentence.split())
+
+    def read(self, sentence: str) -> tuple[Audio, list[tuple[float, float, str]]]:
+        """A sentence that `can_time` accepts, and the start and end of each word in seconds."""
+        (chunk,) = self._voice.synthesize(sentence, include_alignments=True)
+        starts, samples = [0.0], 0
+        for phoneme in chunk.phoneme_alignments:
+            samples += int(phoneme.num_samples)
+            if phoneme.phoneme == " ":
+                starts.append(samples / chunk.sample_rate)
+        audio = Audio(chunk.audio_float_array * 0.7, chunk.sample_rate)  # Piper peaks at full scale.
+        words = sentence.split()
+        ends = [*starts[1 : len(words)], audio.seconds]
+        return audio, list(zip(starts[: len(words)], ends, words, strict=True))
