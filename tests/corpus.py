@@ -62,5 +62,5 @@ def make_corpus(folder, words=ENGLISH, clips=12, longest=3, separator=" ", timed
     return write_manifest(folder / "manifest.jsonl", rows)
 
 
-def train_micro(data, out, settings=None, **options):
-    return vocable.train("tiny", data, out, overrides=MICRO | (settings or {}), device="cpu", **options)
+def train_micro(data, out, settings=None, device="cpu", **options):
+    return vocable.train("tiny", data, out, overrides=MICRO | (settings or {}), device=device, **options)

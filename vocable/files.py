@@ -56,6 +56,17 @@ def read_json(path: Path) -> Any:
         raise VocableError(f"{path} is damaged ({error}). Restore it from a copy, or make it again.") from error
 
 
+@contextmanager
+def versioned_json(path: Path, supported: int) -> Iterator[dict[str, Any]]:
+    """Yield the fields of a JSON file with a format version. A field that the block misses means it is damaged."""
+    try:
+        fields = read_json(path)
+        check_format(path, fields.pop("format"), supported)
+        yield fields
+    except (AttributeError, KeyError, TypeError) as error:
+        raise VocableError(f"{path} is damaged ({error!r}). Restore it from a copy, or make it again.") from error
+
+
 def check_output_folder(folder: Path, marker: str) -> None:
     """Refuse `folder` unless it is new, empty, or was made by the command that leaves the file `marker` in it."""
     if not folder.exists() or (folder / marker).exists():

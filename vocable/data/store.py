@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from torch.utils.data import Dataset
 
 from vocable.errors import VocableError
-from vocable.files import PathLike, atomic, check_format, read_json, write_json
+from vocable.files import PathLike, atomic, versioned_json, write_json
 from vocable.noise import stable_hash
 from vocable.tokens import Tokens
 
@@ -47,16 +47,14 @@ class Index:
     languages: dict[str, int]  # utterances in each
     shards: list[str] = field(default_factory=list)  # each named by a hash of what went into it
     complete: bool = False
-    format: int = FORMAT
 
     @classmethod
     def read(cls, folder: Path) -> "Index":
-        values = read_json(folder / INDEX)
-        check_format(folder / INDEX, values.get("format"), FORMAT)
-        return cls(**values)
+        with versioned_json(folder / INDEX, FORMAT) as fields:
+            return cls(**fields)
 
     def write(self, folder: Path) -> None:
-        write_json(folder / INDEX, asdict(self))
+        write_json(folder / INDEX, {"format": FORMAT, **asdict(self)})
         if self.complete:
             for stale in set(folder.glob(_SHARD_PATTERN)) - {shard_path(folder, name) for name in self.shards}:
                 stale.unlink()

@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 
 from vocable.errors import VocableError
-from vocable.files import atomic, check_format, read_json, write_json
+from vocable.files import atomic, versioned_json, write_json
 from vocable.lm.config import ModelConfig
 from vocable.lm.model import SpeechLM
 from vocable.pretrained.backbone import Backbone
@@ -38,12 +38,8 @@ class Trained:
     corpus: CorpusFacts
 
     def save(self, folder: Path) -> None:
-        """Write into `folder`, or bring the weights there up to date. The description comes last."""
+        """Write the weights and their description into `folder`, beside the vocabulary."""
         config = self.model.config
-        if not (folder / VOCABULARY).exists():
-            with atomic(folder / VOCABULARY) as scratch:
-                scratch.mkdir()
-                self.vocabulary.save(scratch)
         with atomic(folder / WEIGHTS) as scratch:
             save_model(self.model, str(scratch))
         names = [field.name for field in fields(ModelConfig)]
@@ -58,27 +54,22 @@ class Trained:
 
     @classmethod
     def load(cls, folder: Path, device: torch.device, precision: str = "fp32") -> "Trained":
-        description = read_description(folder)
-        config = parse(ModelConfig, description["settings"])
+        if not (folder / DESCRIPTION).is_file():
+            raise VocableError(f"{folder} holds no trained model. Give a run folder that has reached a checkpoint.")
+        with versioned_json(folder / DESCRIPTION, FORMAT) as description:
+            config, corpus = parse(ModelConfig, description["settings"]), CorpusFacts(**description["corpus"])
+            fingerprint, backbone = description["fingerprint"], description["backbone"]
         tokenizer = load_tokenizer(config.tokenizer, device, precision)
-        if tokenizer.fingerprint != description["fingerprint"]:
+        if tokenizer.fingerprint != fingerprint:
             raise VocableError(
                 f"The model {folder} was trained on other weights of the tokenizer '{config.tokenizer}'. "
                 f"Set 'tokenizer' in {folder / DESCRIPTION} to a folder with the original ones."
             )
         with torch.random.fork_rng(devices=[]):
-            model = SpeechLM(config, Backbone.from_description(description["backbone"]), tokenizer)
+            model = SpeechLM(config, Backbone.from_description(backbone), tokenizer)
         try:
             load_model(model, folder / WEIGHTS)
         except (OSError, SafetensorError, RuntimeError) as error:
             cause = str(error).strip().splitlines()[-1].strip()
             raise VocableError(f"{folder / WEIGHTS} is missing or damaged ({cause}). Restore it.") from error
-        return cls(model.to(device).eval(), load_vocabulary(folder / VOCABULARY), CorpusFacts(**description["corpus"]))
-
-
-def read_description(folder: Path) -> dict:
-    if not (folder / DESCRIPTION).is_file():
-        raise VocableError(f"{folder} holds no trained model. Give a run folder that has reached a checkpoint.")
-    description = read_json(folder / DESCRIPTION)
-    check_format(folder / DESCRIPTION, description.get("format"), FORMAT)
-    return description
+        return cls(model.to(device).eval(), load_vocabulary(folder / VOCABULARY), corpus)

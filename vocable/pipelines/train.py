@@ -14,7 +14,7 @@ from vocable.devices import pick_device
 from vocable.errors import VocableError
 from vocable.files import PathLike, read_json, write_json
 from vocable.lm.model import SpeechLM, voice_steps
-from vocable.lm.saved import VOCABULARY, Trained
+from vocable.lm.saved import DESCRIPTION, VOCABULARY, Trained
 from vocable.noise import keyed
 from vocable.pipelines.config import RunConfig, load_config
 from vocable.pipelines.lm_examples import Subset, corpus_facts, screen
@@ -48,6 +48,8 @@ def train(
     tokenizer = load_tokenizer(settings.tokenizer, where)
     settings.tokenizer = tokenizer.name
     with folder.claim():
+        if (folder.path / DESCRIPTION).exists() and not folder.checkpoints:
+            raise VocableError(f"{out} holds a model, but no checkpoint to resume it from. Choose another --out.")
         training, validation = _load_data(settings, tokenizer, Path(data), Path(valid) if valid else None, folder)
         recipe = build_recipe(settings, tokenizer, training, validation, folder)
         folder.write_settings(asdict(settings))
@@ -114,6 +116,7 @@ def build_recipe(
     else:
         texts = ((e.text, e.language) for part in (training, validation) for e in part.originals if e.text)
         vocabulary = build_vocabulary(config.text, texts, pretrained)
+        vocabulary.save(folder.path / VOCABULARY)
 
     with seeded(torch.device("cpu"), config.train.seed):
         if pretrained:

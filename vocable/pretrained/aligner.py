@@ -16,7 +16,8 @@ from vocable.audio import Audio
 from vocable.devices import pick_device
 from vocable.errors import VocableError
 from vocable.pretrained.hub import fetching
-from vocable.pretrained.listening import WINDOW_SECONDS, inference, load_model, split_at_pauses
+from vocable.pretrained.listening import WINDOW_SECONDS, inference, split_at_pauses
+from vocable.pretrained.loading import load_model
 from vocable.pretrained.whisper import DEFAULT_WHISPER, Whisper
 from vocable.text import base_language, is_spaced, language_tag
 from vocable.text.numbers import spell_if_possible

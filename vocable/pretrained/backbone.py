@@ -13,7 +13,7 @@ from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
 
 from vocable.errors import VocableError
 from vocable.layers.packing import Packing
-from vocable.pretrained.hub import fetching
+from vocable.pretrained.loading import load_model
 from vocable.settings import bounded
 
 SCRATCH = "scratch"
@@ -82,8 +82,7 @@ class Backbone(nn.Module):
     @classmethod
     def from_pretrained(cls, name: str, new_vocabulary_size: int | None) -> "Backbone":
         """A Hub id or folder. With a vocabulary other than its own, it gets fresh text embeddings."""
-        with fetching("backbone", name):
-            lm: Any = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+        lm = load_model(AutoModelForCausalLM, "backbone", name, torch.device("cpu")).requires_grad_(True)
         backbone = cls(lm)
         backbone._take_over_attention(name)
         if new_vocabulary_size is not None:

@@ -8,7 +8,7 @@ from transformers import AutoConfig, WhisperFeatureExtractor, WhisperForConditio
 
 from vocable.errors import VocableError
 from vocable.pretrained.hub import fetching
-from vocable.pretrained.listening import load_model
+from vocable.pretrained.loading import load_model
 from vocable.text import base_language
 
 DEFAULT_WHISPER = "openai/whisper-base"

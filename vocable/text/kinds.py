@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vocable.errors import VocableError, unknown
-from vocable.files import PathLike, check_format, read_json
+from vocable.files import PathLike, versioned_json
 from vocable.text.backbone import FOLDER, BackboneVocabulary
 from vocable.text.phones import PhoneVocabulary
 from vocable.text.pieces import PieceVocabulary, written_chunks
@@ -55,14 +55,10 @@ def build_vocabulary(config: TextConfig, texts: Iterable[tuple[str, str]], backb
 def load_vocabulary(folder: PathLike) -> Vocabulary:
     """The vocabulary that was saved into `folder`."""
     path = Path(folder) / FILE
-    saved = read_json(path)
-    try:
-        check_format(path, saved.pop("format"), FORMAT)
+    with versioned_json(path, FORMAT) as saved:
         if saved["kind"] != "backbone":
             return (PhoneVocabulary if saved["kind"] == "phones" else PieceVocabulary)(**saved)
         numbers = saved["numbers"]
-    except (AttributeError, KeyError, TypeError) as error:
-        raise VocableError(f"{path} is not a vocabulary. Restore it from a copy.") from error
     # A path that is not there would be looked up on the Hub.
     if not (path.parent / FOLDER).is_dir():
         raise VocableError(f"{path.parent / FOLDER} is missing. Copy the whole model folder.")

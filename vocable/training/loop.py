@@ -98,25 +98,21 @@ class Trainer:
             return {f"valid_{name}": value for name, value in self._recipe.validate(step).items()}
 
     def _save(self, step: int) -> None:
-        # The export goes first: a finished checkpoint then always has its model beside it.
-        self._recipe.export(self._folder.path)
         state = {
             "weights": self._recipe.module.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
             "recipe": self._recipe.state_dict(),
         }
         self._folder.save_checkpoint(step, state)
+        self._recipe.export(self._folder.path)
 
     def _resume(self) -> int:
         if not self._folder.checkpoints:
             return 0
         state = self._folder.load_checkpoint()
-        if state["step"] > self._last_step:
-            raise VocableError(
-                f"The run in {self._folder.path} is at step {state['step']}. Set train.steps to at least that."
-            )
         self._recipe.load_state_dict(state["recipe"])
         self._recipe.module.load_state_dict(state["weights"])
         for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
+        self._recipe.export(self._folder.path)  # The run may have ended between its checkpoint and its export.
         return state["step"]

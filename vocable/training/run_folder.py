@@ -58,6 +58,8 @@ class RunFolder:
                     f"The run in {self.path} began with {key}={before[key]}, not {value}. "
                     "Resume it with the same settings, or choose another --out."
                 )
+        if settings["train"]["steps"] < (done := int(self.checkpoints[-1].stem.removeprefix("step-"))):
+            raise VocableError(f"The run in {self.path} is at step {done}. Set train.steps to at least that.")
 
     def read_settings(self) -> dict[str, Any]:
         return read_yaml(self.path / CONFIG)

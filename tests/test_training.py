@@ -1,0 +1,194 @@
+import json
+import shutil
+
+import pytest
+import torch
+from corpus import ENGLISH, hum, make_corpus, read_rows, train_micro, write_manifest
+from filelock import FileLock
+from transformers import AutoModelForCausalLM, AutoTokenizer, Gemma2Config, Qwen2Config, Qwen3Config
+
+import vocable
+from vocable import VocableError
+from vocable.layers.packing import Packing
+from vocable.lm.heads.base import Targets
+from vocable.lm.heads.gaussian import GaussianConfig, GaussianHead
+from vocable.noise import Noise, keyed
+from vocable.training.muon import Muon
+
+SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+
+
+@pytest.mark.parametrize("head", ["flow", "gaussian", "codes"])
+def test_a_model_learns_to_speak_each_word_at_its_pitch_and_length(head, mimi, tmp_path_factory, store):
+    out = tmp_path_factory.mktemp("run")
+    settings = {"head": head, "train.steps": 120, "speech.width": 32, "speech.noise": 0.2, "codes.levels": 8}
+    train_micro(store.folder, out, settings | {"data.valid_share": 0, "voice.share": 0})
+    model = vocable.load(out, "cpu")
+    for number in (0, 3):
+        speech, (truth, _) = model.speak(ENGLISH[number], temperature=0), hum([number])
+        assert speech.seconds == pytest.approx(truth.seconds, abs=0.1)
+        pitches = [torch.fft.rfft(audio.mono(8000), 8000).abs().argmax() for audio in (speech, truth)]
+        assert float(pitches[0]) == pytest.approx(float(pitches[1]), rel=0.15)
+
+
+def test_a_run_validates_and_leaves_its_files(run):
+    rows = read_rows(run / "metrics.jsonl")
+    assert [row["step"] for row in rows] == [1, 2, 3, 4]
+    assert rows[-1]["loss"] == pytest.approx(rows[-1]["flow"] + rows[-1]["stop"] + rows[-1]["text"])
+    assert rows[-1]["valid_loss"] > 0
+    assert {"config.yaml", "model.safetensors", "checkpoints"} <= {path.name for path in run.iterdir()}
+
+
+def test_a_run_from_a_manifest_can_be_moved_and_extended(manifest, tmp_path):
+    (tmp_path / "valid").mkdir()
+    valid = make_corpus(tmp_path / "valid", clips=2, seed=1)
+    first = train_micro(manifest, tmp_path / "here", {"train.steps": 2}, valid=valid)
+    assert first["utterances"] == 12
+    moved = (tmp_path / "here").rename(tmp_path / "there")
+    assert vocable.load(moved, "cpu").speak("red").seconds > 0
+    assert vocable.train(moved / "config.yaml", manifest, moved, valid=valid, overrides={"train.steps": 3})["step"] == 3
+    with pytest.raises(VocableError, match="other data"):
+        train_micro(valid, moved, valid=valid)
+    assert len(vocable.Store(moved / "store")) == 12
+
+
+def test_a_run_under_way_refuses_changes_by_name(run, store, tmp_path):
+    folder, same = shutil.copytree(run, tmp_path / "run"), {"layouts.asr": 1, "layouts.tts": 1}
+    before = (folder / "config.yaml").read_text()
+    for change, message in [({"train.lr": 0.5}, r"train\.lr=0\.01, not 0\.5"), ({"train.steps": 2}, "at step 4")]:
+        with pytest.raises(VocableError, match=message):
+            train_micro(store.folder, folder, same | change)
+    with pytest.raises(VocableError, match="other data"):
+        train_micro(store.folder, folder, same, valid=store.folder)
+    with FileLock(folder / ".vocable-run" / "lock"), pytest.raises(VocableError, match="Another process"):
+        train_micro(store.folder, folder, same)
+    assert (folder / "config.yaml").read_text() == before
+
+
+def test_a_model_without_its_checkpoints_is_not_trained_over(run, store, tmp_path):
+    folder = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    with pytest.raises(VocableError, match="no checkpoint"):
+        train_micro(store.folder, folder)
+
+
+def test_training_keeps_out_of_other_folders(store, manifest):
+    with pytest.raises(VocableError, match="not made by this command"):
+        train_micro(store.folder, manifest.parent)
+
+
+def test_an_over_long_example_is_refused_or_reported(store, tmp_path, caplog):
+    long = [example.id for example in store if example.seconds > 0.9]
+    settings = {"max_seconds": 0.9, "data.valid_share": 0}
+    with pytest.raises(VocableError, match=f"'{long[0]}'.*data.too_long=skip"):
+        train_micro(store.folder, tmp_path, settings)
+    assert train_micro(store.folder, tmp_path, settings | {"data.too_long": "skip"})["utterances"] == 12 - len(long)
+    assert ", ".join(long) in caplog.text
+
+
+def test_rows_must_have_what_the_layouts_need(manifest, mimi, tmp_path):
+    rows = [{"audio": str(manifest.parent / row["audio"]), "text": row["text"]} for row in read_rows(manifest)[:3]]
+    rows[2].pop("text")
+    bare = vocable.prepare(write_manifest(tmp_path / "m.jsonl", rows), mimi, tmp_path / "store", align=False).folder
+    with pytest.raises(VocableError, match=r"no word times.*layouts\.tts=1"):
+        train_micro(bare, tmp_path / "run", {"data.valid_share": 0})
+    tts = {"layouts.interleaved": 0, "layouts.tts": 1, "data.valid_share": 0}
+    with pytest.raises(VocableError, match=r"no text.*layouts\.speech=1"):
+        train_micro(bare, tmp_path / "run", tts)
+    assert train_micro(bare, tmp_path / "run", tts | {"layouts.speech": 1})["utterances"] == 3
+
+
+def test_a_store_of_another_tokenizer_is_refused(store, tmp_path):
+    index = shutil.copytree(store.folder, tmp_path / "store") / "store.json"
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"fingerprint": "other"}))
+    with pytest.raises(VocableError, match="prepare the data again"):
+        train_micro(index.parent, tmp_path / "run")
+
+
+def test_divergence_stops_the_run_before_it_is_saved(store, tmp_path):
+    with pytest.raises(VocableError, match="diverged"):
+        train_micro(store.folder, tmp_path, {"train.lr": 1e30})
+    assert not list(tmp_path.glob("**/*.pt"))
+
+
+def test_training_and_speaking_leave_global_state_alone(store, tmp_path):
+    before = torch.get_rng_state(), torch.get_num_threads(), torch.is_grad_enabled()
+    train_micro(store.folder, tmp_path, {"train.precision": "bf16", "train.steps": 1})
+    vocable.load(tmp_path, "cpu").speak("red")
+    assert torch.equal(before[0], torch.get_rng_state())
+    assert before[1:] == (torch.get_num_threads(), torch.is_grad_enabled())
+
+
+@pytest.mark.parametrize(
+    ("config", "kind"),
+    [
+        (
+            Qwen3Config(**SMALL, num_key_value_heads=2, head_dim=8, vocab_size=49152, tie_word_embeddings=True),
+            "backbone",
+        ),
+        (
+            Qwen2Config(
+                **SMALL,
+                num_key_value_heads=1,
+                use_sliding_window=True,
+                sliding_window=4,
+                max_window_layers=1,
+                vocab_size=99,
+            ),
+            "sentencepiece",
+        ),
+    ],
+)
+def test_a_pretrained_backbone_keeps_its_behaviour_and_travels_with_the_model(config, kind, store, tmp_path):
+    source = AutoModelForCausalLM.from_config(config).eval()
+    source.save_pretrained(tmp_path / "backbone")
+    AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").save_pretrained(tmp_path / "backbone")
+    settings = {"backbone": str(tmp_path / "backbone"), "text.kind": kind, "train.lr": 0, "layouts.asr": 1}
+    train_micro(store.folder, tmp_path / "run", settings)
+    shutil.rmtree(tmp_path / "backbone")
+
+    model, inputs = (
+        vocable.load(tmp_path / "run", "cpu"),
+        torch.randn(12, 32, generator=torch.Generator().manual_seed(0)),
+    )
+    expected = source.model(inputs_embeds=inputs[None]).last_hidden_state[0]
+    torch.testing.assert_close(model.lm.backbone(inputs, Packing([12], inputs.device)), expected)
+    assert model.speak("café 21").seconds > 0
+
+
+def test_a_backbone_whose_attention_we_would_change_is_refused(store, tmp_path):
+    sizes = {"num_key_value_heads": 4, "head_dim": 8, "vocab_size": 99}
+    capped = Gemma2Config(**SMALL, **sizes, final_logit_softcapping=0.01)
+    AutoModelForCausalLM.from_config(capped).save_pretrained(tmp_path / "backbone")
+    with pytest.raises(VocableError, match="does not give its own results"):
+        train_micro(store.folder, tmp_path / "run", {"backbone": str(tmp_path / "backbone")})
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (16, 64), (64, 16)])
+def test_muon_agrees_with_torch(shape):
+    generator = torch.Generator().manual_seed(0)
+    ours, theirs = (torch.nn.Parameter(torch.zeros(shape)) for _ in range(2))
+    optimizers = Muon([ours], 0.1, 0.1), torch.optim.Muon([theirs], 0.1, 0.1, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        ours.grad = torch.randn(shape, generator=generator)
+        theirs.grad = ours.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours - theirs).norm() < 0.03 * theirs.norm()  # torch's runs in bf16
+
+
+def test_the_gaussian_loss_matches_a_case_worked_by_hand():
+    head = GaussianHead(GaussianConfig(kl_start=5), hidden_width=2, width=1)
+    for parameter in head.parameters():
+        parameter.data.zero_()
+    head.moments.weight.data = torch.eye(2)  # so each row of `hidden` is a mean and a log-variance
+    hidden, truth = torch.tensor([[1.0, 0.0], [2.0, 2.0]]), torch.tensor([[0.0], [4.0]])
+
+    def noise():
+        return Noise([keyed(0)], [2], hidden.device)
+
+    early, terms = (head.loss(hidden, Targets(truth, torch.arange(2), noise(), step)) for step in (4, 5))
+    error = torch.tensor([1.0, -2.0]) + torch.tensor([1.0, torch.e]) * noise().normal(1)[:, 0]
+    torch.testing.assert_close(terms["regression"], error.abs() + error**2)
+    torch.testing.assert_close(terms["kl"], 0.1 * torch.tensor([0.5, (torch.e**2 + 1) / 2]))
+    torch.testing.assert_close(terms["flux"], torch.tensor([0.0, -1.0]))
+    assert not early["kl"].any()
