@@ -4,7 +4,6 @@ python benchmarks/tokenizer_speed.py FOLDER_OF_RECORDINGS
 """
 
 import argparse
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 import transformers
+from timing import best_times
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -110,17 +110,6 @@ def read_corpus(folder: Path, seconds: float) -> list[Tensor]:
         if sum(map(len, waves)) >= seconds * RATE:
             break
     return waves
-
-
-def best_times(runs: list[Callable[[], object]], repeats: int) -> list[float]:
-    """The runs take turns, so that a slow spell of the machine falls on all. Each ends with its result on the CPU."""
-    times = [float("inf")] * len(runs)
-    for _ in range(repeats):
-        for index, run in enumerate(runs):
-            start = time.perf_counter()
-            run()
-            times[index] = min(times[index], time.perf_counter() - start)
-    return times
 
 
 @torch.no_grad()

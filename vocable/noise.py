@@ -32,6 +32,12 @@ class Noise:
         """[rows, *shape] from the standard normal distribution."""
         return self._join([rng.standard_normal((count, *shape), np.float32) for rng, count in self._owners])
 
+    def shared(self, *shape: int) -> Tensor:
+        """Like `normal`, but with one draw for all the rows of an owner."""
+        return self._join(
+            [rng.standard_normal((1, *shape), np.float32).repeat(count, 0) for rng, count in self._owners]
+        )
+
     def uniform(self, *shape: int) -> Tensor:
         """[rows, *shape] from [0, 1)."""
         return self._join([rng.random((count, *shape), np.float32) for rng, count in self._owners])

@@ -1,5 +1,6 @@
 """The command line: parse, call a pipeline, print."""
 
+import io
 import logging
 import sys
 
@@ -8,9 +9,10 @@ from vocable.errors import VocableError
 
 
 def main() -> None:
-    log = logging.getLogger("vocable")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("vocable").setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A transcript may hold letters that the terminal lacks.
     try:
         app(prog_name="vocable")
     except VocableError as error:

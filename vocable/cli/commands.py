@@ -198,7 +198,7 @@ def _check_audio_out(out: Path, *inputs: Path | None) -> None:
 
 def _show(result: dict[str, Any], as_json: bool, summary: str | None = None) -> None:
     if as_json:
-        print(json.dumps(result, ensure_ascii=False))
+        print(json.dumps(result))
     elif summary is not None:
         print(summary)
     else:

@@ -1,18 +1,19 @@
 # A small model from scratch that learns one voice from about an hour of speech, on a CPU.
 tokenizer: mimi
 head: flow
+stop_weight: 0.3
 scratch: {layers: 4, width: 128, heads: 4, feedforward: 384}
 text: {kind: phones}
 layouts: {interleaved: 1}
-speech: {width: 128, noise: 0.6, dropout: 0.2}
-flow: {width: 256, layers: 2, steps: 1, temperature: 0}
+speech: {width: 256, noise: 0.6, dropout: 0.2}
+flow: {width: 256, layers: 2, steps: 4, temperature: 0.5}
 codes: {depth_width: 128, train_codebooks: false}
-data: {shuffle_words: 0.5}
+data: {shuffle_words: 0.35}
 train:
   steps: 2000
   batch_seconds: 40
   optimizer: muon
-  lr: 4.0e-3
+  lr: 8.0e-3
   weight_decay: 0.1
   warmup_steps: 50
   decay_share: 0.7

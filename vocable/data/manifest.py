@@ -76,7 +76,8 @@ def _fields(line: str) -> dict[str, Any]:
         row = json.loads(line)
         json.dumps(row, ensure_ascii=False).encode()  # JSON can spell half a character, which no file can hold.
     except (ValueError, RecursionError) as error:
-        raise VocableError(f"This is not valid JSON ({error}). Write one JSON object a line.") from error
+        cause = f"{error.msg}, at column {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+        raise VocableError(f"This is not valid JSON ({cause}). Write one JSON object a line.") from error
     if not isinstance(row, dict):
         raise VocableError("This is not a JSON object. Write one a line, with 'audio' and 'text'.")
     return {key.strip().lower(): value for key, value in row.items()}

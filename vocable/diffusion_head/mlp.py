@@ -15,7 +15,7 @@ class FlowMLP(nn.Module):
         self.input = nn.Linear(latent_width + 2 * _TIME_FREQUENCIES, width)
         self.condition = nn.Linear(condition_width, width)
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.SiLU(), nn.Linear(2 * width, width))
+            nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
             for _ in range(layers)
         )
         self.output = nn.Linear(width, latent_width)

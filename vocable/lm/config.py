@@ -39,6 +39,7 @@ class ModelConfig:
     head: str = choice("flow", "codes", "gaussian")
     language: str | None = None
     max_seconds: float = bounded(60.0, 0.1)
+    stop_weight: float = bounded(1.0, 0)
     scratch: ScratchConfig = field(default_factory=ScratchConfig)
     text: TextConfig = field(default_factory=TextConfig)
     layouts: LayoutWeights = field(default_factory=LayoutWeights)

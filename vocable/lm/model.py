@@ -51,13 +51,11 @@ class SpeechLM(nn.Module):
         return self.markers.weight.device
 
     def hidden(self, packed: Sequence, packing: Packing, noise: Noise | None = None) -> Tensor:
-        """[positions, width]. With `noise`, speech inputs are corrupted, so that the model learns to lean on the text
-        and to survive its own mistakes."""
+        """[positions, width]. With `noise`, speech inputs are corrupted as for training."""
         markers, counts, text = torch.tensor([packed.markers, packed.counts, packed.text], device=self.device)
         vectors = self.head.vectors(self._steps(packed))
         if noise is not None:
-            vectors = vectors + self.config.speech.noise * noise.normal(self.space.width)
-            vectors = vectors * (noise.uniform(1) >= self.config.speech.dropout)
+            vectors = self.space.corrupt(vectors, noise)
         inputs = self.backbone.embed(text.clamp(min=0)) * (text != NO_TEXT)[:, None]
         inputs = inputs + self.markers(markers) + self.counts(counts)
         speech_at = torch.tensor(packed.speech_at, dtype=torch.long, device=self.device)
@@ -80,9 +78,8 @@ class SpeechLM(nn.Module):
         terms = {"text": F.cross_entropy(self.backbone.logits(hidden[places]).float(), ids, reduction="none")}
 
         places, stops = split_targets(packed.stop_targets, self.device)
-        terms["stop"] = F.binary_cross_entropy_with_logits(
-            self.stop_logits(hidden[places]), stops.float(), reduction="none"
-        )
+        stop = F.binary_cross_entropy_with_logits(self.stop_logits(hidden[places]), stops.float(), reduction="none")
+        terms["stop"] = self.config.stop_weight * stop
 
         places, indices = split_targets(packed.speech_targets, self.device)
         counts = [len(sequence.speech_targets) for sequence in sequences]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vocable.errors import VocableError
+from vocable.noise import Noise
 from vocable.settings import bounded
 from vocable.tokenizers import Tokenizer
 from vocable.tokens import Tokens
@@ -17,8 +18,9 @@ _FAINTEST_VARIANCE = 1e-6  # relative to the strongest direction; below it there
 @dataclass
 class SpeechConfig:
     width: int | None = bounded(None, 1)
-    whitening: float = bounded(0.5, 0, 1)
+    whitening: float = bounded(0.0, 0, 1)
     noise: float = bounded(0.0, 0)
+    offset: float = bounded(0.0, 0)
     dropout: float = bounded(0.0, 0, 1)
 
 
@@ -90,6 +92,12 @@ class SpeechSpace(nn.Module):
             num_samples=len(steps) * hop,
             fingerprint=self.tokenizer.fingerprint,
         )
+
+    def corrupt(self, vectors: Tensor, noise: Noise) -> Tensor:
+        """Blur [n, width] inputs, so that the model leans on the text and survives its own mistakes. An offset that
+        lasts the whole example stands for another voice or microphone."""
+        vectors = vectors + self.config.noise * noise.normal(self.width) + self.config.offset * noise.shared(self.width)
+        return vectors * (noise.uniform(1) >= self.config.dropout)
 
     def _latents(self, tokens: Tokens) -> Tensor:
         if tokens.latents is not None:
