@@ -11,7 +11,6 @@ from safetensors.torch import load_file
 import vocable
 from vocable.layers.packing import Packing
 from vocable.lm.layouts import LAYOUTS, SPEAKING, Material, Speak, teach
-from vocable.lm.sequence import Marker, Sequence
 from vocable.noise import Noise, keyed
 from vocable.training.run_folder import RunFolder
 
@@ -184,12 +183,19 @@ def test_an_eager_stop_head_still_speaks_every_word(model, layout, monkeypatch):
     assert 0 < 4 * short.seconds < long.seconds
 
 
-def test_bf16_stays_near_fp32(model, store):
-    sequence = Sequence()
-    sequence.add_text(model.read("café")[0], Marker.WORD)
-    sequence.add_speech(model.lm.space.steps(store[1].tokens), Marker.SPEAK)
-    packing = Packing([len(sequence)], torch.device("cpu"))
-    plain = model.lm.hidden(sequence, packing)
+def test_bf16_stays_near_fp32(settings, folder, model, store, tmp_path):
+    first = read_rows(folder / "metrics.jsonl")[0]
+    fast = train_micro(store.folder, tmp_path, settings | {"train.precision": "bf16", "train.steps": 1})
+    assert fast["loss"] == pytest.approx(first["loss"], rel=0.02)
+    assert fast["loss"] != first["loss"]
+    assert vocable.load(folder, "cpu", "bf16").speak("red").seconds == pytest.approx(
+        model.speak("red").seconds, abs=0.2
+    )
+
+
+def test_a_callers_autocast_changes_nothing(model):
+    clip = hum([1, 2])[0]
+    plain = model.speak("red", clip).samples, model.transcribe(clip)
     with torch.autocast("cpu", torch.bfloat16):
-        fast = model.lm.hidden(sequence, packing)
-    assert (fast - plain).norm() < 0.02 * plain.norm()
+        assert torch.equal(model.speak("red", clip).samples, plain[0])
+        assert model.transcribe(clip) == plain[1]

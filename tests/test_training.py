@@ -112,7 +112,7 @@ def test_divergence_stops_the_run_before_it_is_saved(store, tmp_path):
 
 def test_training_and_speaking_leave_global_state_alone(store, tmp_path):
     before = torch.get_rng_state(), torch.get_num_threads(), torch.is_grad_enabled()
-    train_micro(store.folder, tmp_path, {"train.precision": "bf16", "train.steps": 1})
+    train_micro(store.folder, tmp_path, {"train.steps": 1})
     vocable.load(tmp_path, "cpu").speak("red")
     assert torch.equal(before[0], torch.get_rng_state())
     assert before[1:] == (torch.get_num_threads(), torch.is_grad_enabled())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from vocable.devices import autocast
 from vocable.errors import VocableError
 from vocable.noise import Noise
 from vocable.settings import bounded
@@ -72,13 +73,13 @@ class SpeechSpace(nn.Module):
         device = self.tokenizer.device
         codes = torch.arange(self.tokenizer.spec.codebook_size, device=device)
         one_level_varies = torch.eye(self.levels, dtype=torch.long, device=device)[:, None] * codes[:, None]
-        vectors = self.tokenizer.dequantize(one_level_varies).to(self.project) @ self.project
+        vectors = _multiply(self.tokenizer.dequantize(one_level_varies).to(self.project), self.project)
         return vectors - vectors.mean(1, keepdim=True)
 
     @torch.no_grad()
     def steps(self, tokens: Tokens) -> Tensor:
         if not self.levels:
-            return (self._latents(tokens) - self.mean) @ self.project
+            return _multiply(self._latents(tokens) - self.mean, self.project)
         if tokens.codes is None or tokens.codes.shape[1] < self.levels:
             raise VocableError(f"This model needs tokens with {self.levels} levels of codes. Encode the audio again.")
         return tokens.codes[:, : self.levels].to(self.mean.device)
@@ -88,7 +89,7 @@ class SpeechSpace(nn.Module):
         assert hop
         return Tokens(
             codes=steps.cpu() if self.levels else None,
-            latents=None if self.levels else (steps @ self.restore + self.mean).cpu(),
+            latents=None if self.levels else (_multiply(steps, self.restore) + self.mean).cpu(),
             num_samples=len(steps) * hop,
             fingerprint=self.tokenizer.fingerprint,
         )
@@ -104,3 +105,9 @@ class SpeechSpace(nn.Module):
             return tokens.latents.to(self.mean)
         assert tokens.codes is not None
         return self.tokenizer.dequantize(tokens.codes.to(self.tokenizer.device)).to(self.mean)
+
+
+def _multiply(rows: Tensor, matrix: Tensor) -> Tensor:
+    """In fp32 under any autocast: steps are data, and must not depend on the precision of the model that reads them."""
+    with autocast(rows.device, "fp32"):
+        return rows.float() @ matrix
