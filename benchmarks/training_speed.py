@@ -14,8 +14,8 @@ from unittest import mock
 import torch
 
 import vocable
+from vocable.data.sampling import Subset
 from vocable.pipelines.config import load_config
-from vocable.pipelines.lm_examples import Subset
 from vocable.pipelines.train import build_recipe
 from vocable.tokenizers import Tokenizer
 from vocable.training.loop import Trainer

@@ -119,6 +119,11 @@ def test_prepare_overwrites_nothing_that_is_not_its_own(store, manifest, mimi, t
         vocable.prepare(other, mimi, store.folder)
 
 
+def test_prepare_does_not_replace_a_store_made_with_other_options(store, manifest, mimi):
+    with pytest.raises(VocableError, match="Choose another"):
+        vocable.prepare(manifest, mimi, store.folder, copies=1)
+
+
 def test_prepare_refuses_a_missing_file_before_any_work(tmp_path, mimi):
     manifest = write_manifest(tmp_path / "m.jsonl", [ROW])
     with pytest.raises(VocableError, match=r"line 1: Cannot read .*a\.wav"):

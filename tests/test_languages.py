@@ -46,3 +46,15 @@ def test_prepare_picks_an_aligner_by_language(tmp_path, mimi):
 def test_a_store_is_not_trained_as_another_language(store, tmp_path):
     with pytest.raises(VocableError, match="prepared as en, not de"):
         train_micro(store.folder, tmp_path, {"language": "de"})
+
+
+def test_validation_and_scoring_follow_the_language_of_the_training_store(mimi, store, tmp_path):
+    words = ("eins", "grün")
+    german = vocable.prepare(make_corpus(tmp_path, words, clips=2), mimi, tmp_path / "store", language="de")
+    valid = make_corpus(tmp_path, words, clips=1, seed=1)
+    train_micro(german.folder, tmp_path / "run", {"layouts.asr": 1}, valid=valid)
+    assert vocable.Store(tmp_path / "run" / "valid-store")[0].language == "de"
+    with pytest.raises(VocableError, match="trained on de, not en"):
+        vocable.evaluate(tmp_path / "run", store.folder, "asr")
+    with pytest.raises(VocableError, match="prepared as de, not fr"):
+        vocable.evaluate(tmp_path / "run", german.folder, "asr", language="fr")

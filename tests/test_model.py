@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import pytest
 import torch
@@ -73,6 +74,7 @@ def test_a_model_refuses_what_it_was_not_trained_for(store, tmp_path):
         ({"format": 99}, "Upgrade"),
         ({"fingerprint": "other"}, "other weights"),
         ({"settings": {"tokenizer": "${oc.env:HOME}"}}, "literally"),
+        ({"backbone": {"model_type": "qwen99"}}, "Upgrade"),
         ({"corpus": None}, "damaged"),
         (None, "missing or damaged"),
     ],
@@ -92,6 +94,34 @@ def test_text_that_a_model_refuses_counts_against_it(model, manifest, tmp_path):
     result = vocable.evaluate(model, write_manifest(tmp_path / "m.jsonl", rows), out=tmp_path / "scores")
     assert (result["wer"], result["refused"]) == (1, 1)
     assert "never had" in read_rows(tmp_path / "scores" / "utterances.jsonl")[0]["refused"]
+
+
+def test_evaluation_keeps_its_input_and_its_last_result(model, manifest, tmp_path):
+    vocable.evaluate(model, manifest, "asr", tmp_path / "scores")
+    before = {path: path.read_bytes() for path in (tmp_path / "scores").iterdir()}
+    with pytest.raises(VocableError, match="is an input"):
+        vocable.evaluate(model, tmp_path / "scores" / "utterances.jsonl", "asr", tmp_path / "scores")
+    broken = write_manifest(tmp_path / "m.jsonl", [{"id": "lost", "audio": "gone.wav", "text": "red"}])
+    with pytest.raises(VocableError, match=r"'lost'.*gone\.wav"):
+        vocable.evaluate(model, broken, "asr", tmp_path / "scores")
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_evaluation_prompts_with_another_clip_of_the_speaker(model, manifest, monkeypatch):
+    asked = []
+    monkeypatch.setattr(model, "speak", lambda texts, voices, *_, **__: asked.extend(voices) or sys.exit())
+    with pytest.raises(SystemExit):
+        vocable.evaluate(model, manifest, "tts")
+    numbers = [int(voice.stem) for voice in asked]
+    assert len(numbers) == 12
+    assert all(other != clip and other % 2 == clip % 2 for clip, other in enumerate(numbers))
+
+
+def test_a_transcript_that_is_cut_short_says_so(model, monkeypatch, caplog):
+    endless = torch.eye(model.vocabulary.size)[model.vocabulary.write("red", "en")[-1]]
+    monkeypatch.setattr(model.lm.backbone, "logits", lambda hidden: endless.expand(len(hidden), -1))
+    assert set(model.transcribe(hum([0])[0])) == {"d"}
+    assert "cut short" in caplog.text
 
 
 def test_a_store_scores_as_its_manifest_does(model, manifest, store):

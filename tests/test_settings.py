@@ -33,6 +33,7 @@ def test_a_file_builds_on_a_preset_however_it_was_saved(tmp_path):
         ("train.step=3", "Did you mean 'train.steps'"),
         ("lr=3", "Did you mean 'train.lr'"),
         ("head=flw", "Did you mean 'flow'"),
+        ("text.kind=phone", "Did you mean 'phones'"),
         ("text=phones", "group of settings.*text.kind"),
         ("train.steps=many", "train.steps cannot be 'many'"),
         ("train.steps=0", "train.steps must be at least 1"),

@@ -240,11 +240,7 @@ def test_phones_are_the_same_from_many_threads():
         assert list(pool.map(lambda job: shared.read(*job), jobs)) == [alone.read(*job) for job in jobs]
 
 
-def test_bad_settings_and_folders_are_refused(tmp_path):
-    with pytest.raises(VocableError, match="Did you mean 'phones'"):
-        TextConfig(kind="phone")
-    with pytest.raises(VocableError, match="backbone="):
-        english("backbone", "text")
+def test_bad_folders_are_refused(tmp_path):
     with pytest.raises(VocableError, match="Cannot read"):
         load_vocabulary(tmp_path)
     (tmp_path / "vocabulary.json").write_text("{}")

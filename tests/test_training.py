@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import permutations
 
 import pytest
 import torch
@@ -10,10 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, Gemma2Config, Qwen
 import vocable
 from vocable import VocableError
 from vocable.layers.packing import Packing
-from vocable.lm.heads.base import Targets
-from vocable.lm.heads.gaussian import GaussianConfig, GaussianHead
-from vocable.noise import Noise, keyed
-from vocable.training.muon import Muon
+from vocable.lm.model import SpeechLM
 
 SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 
@@ -49,7 +47,12 @@ def test_a_run_from_a_manifest_can_be_moved_and_extended(manifest, tmp_path):
     assert vocable.train(moved / "config.yaml", manifest, moved, valid=valid, overrides={"train.steps": 3})["step"] == 3
     with pytest.raises(VocableError, match="other data"):
         train_micro(valid, moved, valid=valid)
-    assert len(vocable.Store(moved / "store")) == 12
+    assert len(vocable.Store(moved / "train-store")) == 12
+
+    shutil.rmtree(moved / "train-store")
+    with pytest.raises(VocableError, match="other data"):
+        train_micro(valid, moved, valid=valid)
+    assert train_micro(manifest, moved, valid=valid)["step"] == 4
 
 
 def test_a_run_under_way_refuses_changes_by_name(run, store, tmp_path):
@@ -71,9 +74,83 @@ def test_a_model_without_its_checkpoints_is_not_trained_over(run, store, tmp_pat
         train_micro(store.folder, folder)
 
 
-def test_training_keeps_out_of_other_folders(store, manifest):
+def test_training_keeps_out_of_another_tools_run(store, tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    for name in ("config.yaml", "checkpoints/step-100.pt"):
+        (tmp_path / name).touch()
     with pytest.raises(VocableError, match="not made by this command"):
-        train_micro(store.folder, manifest.parent)
+        train_micro(store.folder, tmp_path)
+
+
+def test_held_out_examples_are_never_trained_on_nor_lent_as_voices(mimi, tmp_path, monkeypatch):
+    rows = []
+    for clip, numbers in enumerate(list(permutations(range(4)))[::2]):  # No two alike, so that each can be told.
+        hum(numbers)[0].save(tmp_path / f"{clip}.wav")
+        rows.append({"audio": f"{clip}.wav", "text": " ".join(ENGLISH[n] for n in numbers), "speaker": clip % 2})
+    store = vocable.prepare(write_manifest(tmp_path / "m.jsonl", rows), mimi, tmp_path / "store", align=False)
+    seen = {True: [], False: []}
+    forward = SpeechLM.forward
+
+    def watch(model, sequences, *rest):
+        clips = {example.id: model.space.steps(example.tokens) for example in store}
+        for sequence in sequences:
+            *voice, speech = sequence.speech
+            names = [{name for name, steps in clips.items() if torch.equal(steps[: len(v)], v)} for v in voice]
+            seen[model.training].append((next(n for n, steps in clips.items() if torch.equal(steps, speech)), names))
+        return forward(model, sequences, *rest)
+
+    monkeypatch.setattr(SpeechLM, "forward", watch)
+    settings = {
+        "layouts.interleaved": 0,
+        "layouts.tts": 1,
+        "data.valid_share": 0.4,
+        "voice.seconds": 3,
+        "train.steps": 8,
+    }
+    result = train_micro(store.folder, tmp_path / "run", settings)
+    trained, validated = ({name for name, _ in seen[training]} for training in (True, False))
+    assert len(trained) == result["utterances"] == 12 - len(validated) < 12
+    assert not trained & validated
+    speakers = {example.id: example.speaker for example in store}
+    prompts = [(name, voices[0]) for name, voices in seen[True] if voices]
+    assert 0.5 < len(prompts) / len(seen[True]) < 1
+    for name, candidates in prompts:
+        assert any(other != name and speakers[other] == speakers[name] for other in candidates & trained)
+
+
+def test_validation_text_stays_out_of_the_vocabulary(store, tmp_path, caplog):
+    valid = make_corpus(tmp_path, ("red", "quax"), clips=2, longest=1)
+    assert train_micro(store.folder, tmp_path / "run", valid=valid)["valid_loss"] > 0
+    assert "Validating without 'clip-0-1'" in caplog.text
+    assert "2 validation ids are also training ids" in caplog.text
+    with pytest.raises(VocableError, match="never had 'q'"):
+        vocable.load(tmp_path / "run").speak("quax")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"language": "ja", "text.kind": "phones"}, "text.kind=letters"),
+        ({"backbone": "/nowhere/backbone"}, "Cannot load the backbone"),
+        ({"speech.width": 513}, "has 512"),
+        ({"head": "codes", "codes.levels": 9}, "has 8"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_tokenizing(manifest, tmp_path, settings, message):
+    with pytest.raises(VocableError, match=message):
+        train_micro(manifest, tmp_path, settings)
+    assert not (tmp_path / "train-store").exists()
+
+
+def test_augmentation_is_never_silently_ignored(store, tmp_path):
+    with pytest.raises(VocableError, match="has no copies"):
+        train_micro(store.folder, tmp_path, {"data.augment.copies": 1})
+
+
+def test_a_copy_that_outgrows_a_limit_does_not_stop_the_run(tmp_path):
+    settings = {"max_seconds": 0.25, "data.augment.copies": 4}
+    assert train_micro(make_corpus(tmp_path, clips=1, longest=1), tmp_path / "run", settings)["utterances"] == 1
+    assert vocable.Store(tmp_path / "run" / "train-store").seconds.max() > 0.25
 
 
 def test_an_over_long_example_is_refused_or_reported(store, tmp_path, caplog):
@@ -161,34 +238,3 @@ def test_a_backbone_whose_attention_we_would_change_is_refused(store, tmp_path):
     AutoModelForCausalLM.from_config(capped).save_pretrained(tmp_path / "backbone")
     with pytest.raises(VocableError, match="does not give its own results"):
         train_micro(store.folder, tmp_path / "run", {"backbone": str(tmp_path / "backbone")})
-
-
-@pytest.mark.parametrize("shape", [(16, 16), (16, 64), (64, 16)])
-def test_muon_agrees_with_torch(shape):
-    generator = torch.Generator().manual_seed(0)
-    ours, theirs = (torch.nn.Parameter(torch.zeros(shape)) for _ in range(2))
-    optimizers = Muon([ours], 0.1, 0.1), torch.optim.Muon([theirs], 0.1, 0.1, adjust_lr_fn="match_rms_adamw")
-    for _ in range(3):
-        ours.grad = torch.randn(shape, generator=generator)
-        theirs.grad = ours.grad.clone()
-        for optimizer in optimizers:
-            optimizer.step()
-    assert (ours - theirs).norm() < 0.03 * theirs.norm()  # torch's runs in bf16
-
-
-def test_the_gaussian_loss_matches_a_case_worked_by_hand():
-    head = GaussianHead(GaussianConfig(kl_start=5), hidden_width=2, width=1)
-    for parameter in head.parameters():
-        parameter.data.zero_()
-    head.moments.weight.data = torch.eye(2)  # so each row of `hidden` is a mean and a log-variance
-    hidden, truth = torch.tensor([[1.0, 0.0], [2.0, 2.0]]), torch.tensor([[0.0], [4.0]])
-
-    def noise():
-        return Noise([keyed(0)], [2], hidden.device)
-
-    early, terms = (head.loss(hidden, Targets(truth, torch.arange(2), noise(), step)) for step in (4, 5))
-    error = torch.tensor([1.0, -2.0]) + torch.tensor([1.0, torch.e]) * noise().normal(1)[:, 0]
-    torch.testing.assert_close(terms["regression"], error.abs() + error**2)
-    torch.testing.assert_close(terms["kl"], 0.1 * torch.tensor([0.5, (torch.e**2 + 1) / 2]))
-    torch.testing.assert_close(terms["flux"], torch.tensor([0.0, -1.0]))
-    assert not early["kl"].any()

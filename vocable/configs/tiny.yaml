@@ -7,10 +7,10 @@ text: {kind: phones}
 layouts: {interleaved: 1}
 speech: {width: 256, noise: 0.6, dropout: 0.2}
 flow: {width: 256, layers: 2, steps: 4, temperature: 0.5}
-codes: {depth_width: 128, train_codebooks: false}
+codes: {depth_layers: 1, depth_width: 64, train_codebooks: false, temperature: 0}
 data: {shuffle_words: 0.35}
 train:
-  steps: 2000
+  steps: 3000
   batch_seconds: 40
   optimizer: muon
   lr: 8.0e-3

@@ -66,7 +66,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
                 if line.strip():
                     yield number, line
     except OSError as error:
-        raise VocableError(f"Cannot read {path}: {error.strerror}. Give a JSON Lines manifest or a store.") from error
+        raise VocableError(f"Cannot read {path}: {error.strerror}. Give a JSON Lines manifest.") from error
     except UnicodeDecodeError as error:
         raise VocableError(f"{path} is not UTF-8 text. Save the manifest as UTF-8.") from error
 

@@ -1,11 +1,34 @@
 """Which examples are trained on, in what order, and with whose voice as the prompt."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from vocable.data.store import NO_SPEAKER, Store
+from vocable.data.store import NO_SPEAKER, Example, Store
 from vocable.noise import keyed
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Some of a store's examples."""
+
+    store: Store
+    indices: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(self.store.__getitem__, self.indices)
+
+    @property
+    def originals(self) -> "Subset":
+        return Subset(self.store, self.indices[self.store.copies[self.indices] == 0])
+
+    @property
+    def voices(self) -> "Voices":
+        return Voices(self.store.speakers, self.store.keys, self.originals.indices)
 
 
 def split_by_id(store: Store, share: float) -> tuple[np.ndarray, np.ndarray]:

@@ -46,6 +46,7 @@ class Index:
     source: str  # the manifest
     languages: dict[str, int]  # utterances in each
     shards: list[str] = field(default_factory=list)  # each named by a hash of what went into it
+    options: dict[str, Any] = field(default_factory=dict)  # of alignment and augmentation
     complete: bool = False
 
     @classmethod
@@ -167,6 +168,13 @@ class Store(Dataset[Example]):
     def originals(self) -> np.ndarray:
         """The indices of the recordings themselves, without their augmented copies."""
         return np.flatnonzero(self.copies == 0)
+
+    def check_language(self, language: str) -> None:
+        if language not in self.index.languages:
+            raise VocableError(
+                f"The store {self.folder} was prepared as {', '.join(self.index.languages)}, not {language}. "
+                "Prepare it again in that language, or leave the language out."
+            )
 
     def check_tokenizer(self, name: str, fingerprint: str) -> None:
         if fingerprint != self.index.fingerprint:

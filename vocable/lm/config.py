@@ -10,6 +10,7 @@ from vocable.lm.space import SpeechConfig
 from vocable.pretrained.backbone import SCRATCH, ScratchConfig
 from vocable.settings import bounded, choice
 from vocable.text import TextConfig
+from vocable.tokenizers import Tokenizer
 
 
 @dataclass
@@ -58,3 +59,15 @@ class ModelConfig:
                 "A backbone made from scratch has no text tokens of its own. "
                 "Set backbone= to a pretrained model, or text.kind=sentencepiece."
             )
+
+    def check_tokenizer(self, tokenizer: Tokenizer) -> None:
+        """Refuse settings that ask for more than the tokenizer has."""
+        spec, name = tokenizer.spec, tokenizer.name
+        if self.head == "codes" and not spec.levels:
+            raise VocableError(f"'{name}' has no codes. Use head=flow or head=gaussian.")
+        if self.head == "codes" and (self.codes.levels or 0) > spec.levels:
+            raise VocableError(
+                f"codes.levels is {self.codes.levels}, but '{name}' has {spec.levels}. Use at most that."
+            )
+        if (self.speech.width or 0) > spec.width:
+            raise VocableError(f"speech.width is {self.speech.width}, but '{name}' has {spec.width}. Use at most that.")

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vocable.errors import VocableError
 from vocable.layers.packing import Packing, count_within
 from vocable.lm.config import ModelConfig
 from vocable.lm.heads.base import SpeechHead, Targets
@@ -32,7 +31,8 @@ class SpeechLM(nn.Module):
         super().__init__()
         self.config = config
         self.backbone = backbone
-        self.space = SpeechSpace(config.speech, tokenizer, _levels(config, tokenizer))
+        levels = (config.codes.levels or tokenizer.spec.levels) if config.head == "codes" else None
+        self.space = SpeechSpace(config.speech, tokenizer, levels)
         if corpus is not None:
             self.space.fit(corpus)
         self.head = _head(config, backbone.width, self.space)
@@ -114,17 +114,6 @@ def voice_steps(config: ModelConfig, tokenizer: Tokenizer) -> int:
     """How much of a recording's opening serves as a voice prompt."""
     assert tokenizer.spec.frame_rate
     return math.ceil(config.voice.seconds * tokenizer.spec.frame_rate)
-
-
-def _levels(config: ModelConfig, tokenizer: Tokenizer) -> int | None:
-    if config.head != "codes":
-        return None
-    available = tokenizer.spec.levels
-    if not available:
-        raise VocableError(f"'{tokenizer.name}' has no codes. Use head=flow or head=gaussian.")
-    if (config.codes.levels or 0) > available:
-        raise VocableError(f"codes.levels is {config.codes.levels}, but '{tokenizer.name}' has {available}.")
-    return config.codes.levels or available
 
 
 def _head(config: ModelConfig, hidden_width: int, space: SpeechSpace) -> SpeechHead:

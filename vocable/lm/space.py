@@ -36,8 +36,6 @@ class SpeechSpace(nn.Module):
         super().__init__()
         full = tokenizer.spec.width
         self.config, self.levels, self.width = config, levels, config.width or full
-        if self.width > full:
-            raise VocableError(f"speech.width is {self.width}, but '{tokenizer.name}' has {full}. Use at most that.")
         # In a tuple, so that the tokenizer's weights are neither trained nor saved with the model's.
         self._tokenizer = (tokenizer,)
         self.register_buffer("mean", torch.zeros(full))

@@ -11,6 +11,7 @@ from vocable.errors import VocableError, unknown
 from vocable.files import PathLike
 from vocable.lm.config import ModelConfig
 from vocable.settings import bounded, choice, parse, read_yaml
+from vocable.text import language_tag
 from vocable.training.config import TrainConfig
 
 
@@ -40,6 +41,7 @@ def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None) -> R
         layers = _layers(path)
     config = parse(RunConfig, *layers, overrides or {})
     config.check()
+    config.language = config.language and language_tag(config.language)
     return config
 
 

@@ -13,17 +13,19 @@ from vocable.data.manifest import blame, read_manifest
 from vocable.data.sampling import Voices
 from vocable.data.store import Store, is_store, speaker_key
 from vocable.errors import VocableError, unknown
-from vocable.files import PathLike, check_output_folder, write_json, write_text
+from vocable.files import PathLike, check_not_input, check_output_folder, write_json, write_text
 from vocable.metrics.error_rate import count_errors
 from vocable.noise import keyed
 from vocable.pipelines.model import Model, Recording, load
 from vocable.pretrained.recogniser import Recogniser
+from vocable.pretrained.whisper import DEFAULT_WHISPER
 from vocable.progress import log, progress_bar
+from vocable.text import language_tag
 
-_JUDGE = "openai/whisper-base"
 TASKS = ("tts", "asr")
 
 _RESULT = "evaluation.json"
+_ROWS = "utterances.jsonl"
 _CHUNK = 32
 _RATE_NAMES = {"word": "wer", "character": "cer"}
 
@@ -56,17 +58,18 @@ def evaluate(
     folder = Path(out) if out else None
     if folder:
         check_output_folder(folder, _RESULT)
+        check_not_input(folder / _ROWS, data)
     if task not in (None, *TASKS):
         raise unknown("task", task, TASKS)
     if not isinstance(model, Model):
         model = load(model, device, precision)
-    task, judge = task or next(iter(model.tasks), "tts"), judge or _JUDGE
+    task, judge = task or next(iter(model.tasks), "tts"), judge or DEFAULT_WHISPER
     model.check_task(task)
-    items = _items(Path(data), language or model.config.language)
+    items = _items(Path(data), language, model)
 
     result: dict[str, Any] = {"task": task, "utterances": len(items)}
-    if folder:
-        write_json(folder / _RESULT, result)
+    if folder and not (folder / _RESULT).exists():
+        write_json(folder / _RESULT, result)  # This marks the folder as ours, should the work be interrupted.
     trials = _speak(model, items, judge, seed, folder) if task == "tts" else _transcribe(model, items)
     rows = []
     with progress_bar("Evaluating", len(items), "clip") as bar:
@@ -86,27 +89,35 @@ def evaluate(
     else:
         result["exact"] = sum(not row["errors"] for row in rows) / len(rows)
     if folder:
-        write_text(folder / "utterances.jsonl", "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+        write_text(folder / _ROWS, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
         write_json(folder / _RESULT, result)
     return result
 
 
-def _items(data: Path, language: str | None) -> list[Item]:
+def _items(data: Path, language: str | None, model: Model) -> list[Item]:
     if is_store(data):
         store = Store(data)
+        if language:
+            store.check_language(language_tag(language))
         rows: list[tuple[Any, Recording]] = [(e, e.tokens) for e in map(store.__getitem__, store.originals)]
     else:
-        rows = [(utterance, utterance.audio) for utterance in read_manifest(data, language)]
+        rows = [(utterance, utterance.audio) for utterance in read_manifest(data, language or model.config.language)]
     for row, _ in rows:
-        if not row.text:
-            raise VocableError(f"'{row.id}' in {data} has no text to score against. Give every row a 'text'.")
+        with blame(f"{data}, '{row.id}'"):
+            model.known_language(row.language)
+            if not row.text:
+                raise VocableError("There is no text to score against. Give every row a 'text'.")
     return [Item(row.id, row.text, row.speaker, row.language, recording) for row, recording in rows]
 
 
 def _transcribe(model: Model, items: list[Item]) -> Iterator[tuple[Item, dict[str, Any]]]:
     for start in range(0, len(items), _CHUNK):
         chunk = items[start : start + _CHUNK]
-        for item, heard in zip(chunk, model.transcribe([item.recording for item in chunk]), strict=True):
+        recordings = []
+        for item in chunk:
+            with blame(f"'{item.id}'"):
+                recordings.append(model.hear(item.recording))
+        for item, heard in zip(chunk, model.transcribe(recordings), strict=True):
             yield item, {"heard": heard}
 
 
@@ -116,7 +127,7 @@ def _speak(
     """The model gets each text and, if it takes one, another recording of the speaker: never the reference itself."""
     recogniser = Recogniser(judge, model.lm.device)
     for language in {item.language for item in items}:
-        recogniser.check(model.known_language(language))
+        recogniser.check(language)
     numbers = np.arange(len(items))
     voices = Voices(np.array([speaker_key(item.speaker) for item in items]), numbers, numbers)
 

@@ -1,43 +1,19 @@
 """Checking a store's examples for a language model, and reading their text."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from vocable.data.manifest import blame
-from vocable.data.sampling import Voices
-from vocable.data.store import Example, Store
+from vocable.data.sampling import Subset
+from vocable.data.store import Example
 from vocable.errors import VocableError
 from vocable.lm.layouts import SPEAKING, Material, steps_per_word, teach
 from vocable.lm.saved import CorpusFacts
 from vocable.pipelines.config import RunConfig
 from vocable.progress import log
 from vocable.text import Vocabulary, split_words
-
-
-@dataclass(frozen=True)
-class Subset:
-    """Some of a store's examples."""
-
-    store: Store
-    indices: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def __iter__(self) -> Iterator[Example]:
-        return map(self.store.__getitem__, self.indices)
-
-    @property
-    def originals(self) -> "Subset":
-        return Subset(self.store, self.indices[self.store.copies[self.indices] == 0])
-
-    @property
-    def voices(self) -> Voices:
-        return Voices(self.store.speakers, self.store.keys, self.originals.indices)
 
 
 def usable_layouts(example: Example, config: RunConfig) -> dict[str, float]:
@@ -60,29 +36,51 @@ def usable_layouts(example: Example, config: RunConfig) -> dict[str, float]:
 
 def screen(subset: Subset, config: RunConfig, vocabulary: Vocabulary, max_positions: int, voice_steps: int) -> Subset:
     """Check every example before training starts. One that is too long is refused or left out, and never cut."""
-    kept, skipped = [], []
+    kept, skipped = [], {}
     for index, example in zip(subset.indices, subset, strict=True):
-        with blame(f"Example '{example.id}'"):
-            blank = torch.empty(example.tokens.steps, 0)
-            material = replace(
-                text_material(example, vocabulary, config, 1.0), speech=blank, voice=blank.new_empty(voice_steps, 0)
-            )
-            positions = max(len(teach(layout, material)) for layout in usable_layouts(example, config))
-            if positions > max_positions:
-                problem = f"It takes {positions} positions, and the backbone has {max_positions}. Split the recording"
-            elif example.seconds > config.max_seconds and not example.copy:
-                problem = f"It lasts {example.seconds:.1f} s, over max_seconds={config.max_seconds:g}. Raise that"
-            else:
-                kept.append(index)
-                continue
-            if config.data.too_long == "refuse":
+        try:
+            problem = _too_long(example, config, vocabulary, max_positions, voice_steps)
+            if problem and config.data.too_long == "refuse":
                 raise VocableError(f"{problem}, or leave such examples out with data.too_long=skip.")
-            skipped.append(index)
-    store, indices = subset.store, np.array(kept, dtype=np.int64)
+        except VocableError as error:
+            if example.copy:  # A change of speed took it past a limit. Its recording is checked on its own.
+                continue
+            raise VocableError(f"Example '{example.id}': {error}") from error
+        if not problem:
+            kept.append(index)
+        elif not example.copy:
+            skipped[subset.store.keys[index]] = example.id
     if skipped:
-        ids = dict.fromkeys(store[index].id for index in skipped)
-        log.warning("Leaving out %d over-long examples: %s", len(ids), ", ".join(ids))
-    return Subset(store, indices[~np.isin(store.keys[indices], store.keys[skipped])])
+        log.warning("Leaving out %d over-long examples: %s", len(skipped), ", ".join(skipped.values()))
+    indices = np.array(kept, dtype=np.int64)
+    return Subset(subset.store, indices[~np.isin(subset.store.keys[indices], list(skipped))])
+
+
+def _too_long(
+    example: Example, config: RunConfig, vocabulary: Vocabulary, max_positions: int, voice_steps: int
+) -> str | None:
+    layouts, blank = usable_layouts(example, config), torch.empty(example.tokens.steps, 0)
+    material = text_material(example, vocabulary, config, frame_rate=1.0)
+    material = replace(material, speech=blank, voice=blank.new_empty(voice_steps, 0))
+    positions = max(len(teach(layout, material)) for layout in layouts)
+    if positions > max_positions:
+        return f"It takes {positions} positions, and the backbone has {max_positions}. Split the recording"
+    if example.seconds > config.max_seconds:
+        return f"It lasts {example.seconds:.1f} s, over max_seconds={config.max_seconds:g}. Raise that"
+    return None
+
+
+def readable(subset: Subset, config: RunConfig, vocabulary: Vocabulary) -> Subset:
+    """The validation examples whose letters and sounds all occur in training."""
+    kept = []
+    for example in subset:
+        try:
+            text_material(example, vocabulary, config, frame_rate=1.0)
+            kept.append(True)
+        except VocableError as error:
+            log.warning("Validating without '%s'. %s", example.id, error)
+            kept.append(False)
+    return Subset(subset.store, subset.indices[np.array(kept, dtype=bool)])
 
 
 def corpus_facts(subset: Subset, config: RunConfig, vocabulary: Vocabulary) -> CorpusFacts:

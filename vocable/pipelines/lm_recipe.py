@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from vocable.data.augment import shuffled_phrases
-from vocable.data.sampling import Sampler, Voices
+from vocable.data.sampling import Sampler, Subset, Voices
 from vocable.lm.layouts import SPEAKING, teach
 from vocable.lm.saved import Trained
 from vocable.lm.sequence import Sequence
 from vocable.noise import keyed
 from vocable.pipelines.config import RunConfig
-from vocable.pipelines.lm_examples import Subset, text_material, usable_layouts
+from vocable.pipelines.lm_examples import text_material, usable_layouts
 from vocable.training.optimizer import Optimizer
 from vocable.training.recipe import Stage, Update
 

@@ -17,6 +17,7 @@ from vocable.lm.generation import Generation, Output, Pace
 from vocable.lm.layouts import LAYOUTS, SPEAKING, Material, Part
 from vocable.lm.saved import DESCRIPTION, VOCABULARY, WEIGHTS, Trained
 from vocable.pretrained.hub import fetching
+from vocable.progress import log
 from vocable.text import base_language, language_tag, split_words
 from vocable.tokens import Tokens
 
@@ -162,11 +163,14 @@ class Model:
     def transcribe(self, audio: Recording | Sequence[Recording]) -> str | list[str]:
         """The text of a recording, or of each in a list."""
         self.check_task("asr")
-        heard = [self._hear(recording) for recording in _listed(audio)]
+        heard = [self.hear(recording) for recording in _listed(audio)]
         encoded = iter(self.tokenizer.encode([each for each in heard if isinstance(each, Audio)]))
         steps = [self.lm.space.steps(next(encoded) if isinstance(each, Audio) else each) for each in heard]
         outputs = self.generate([LAYOUTS["asr"](Material(self.vocabulary.end_id, speech=each)) for each in steps])
         texts = [self.vocabulary.decode(output.ids) for output in outputs]
+        for number, output in enumerate(outputs, 1):
+            if output.stop_reason == "length":
+                log.warning("Transcript %d was cut short: it ran longer than its recording could hold.", number)
         return texts if isinstance(audio, list | tuple) else texts[0]
 
     def generate(
@@ -193,8 +197,8 @@ class Model:
         # The corpus's pace is an average, so the longest text that it was trained on may seem longer than it was.
         if seconds > 2 * self.config.max_seconds:
             raise VocableError(
-                f"The text would take about {seconds:.0f} s, and this model learnt from at most "
-                f"{self.config.max_seconds:g} s at a time. Speak it sentence by sentence."
+                f"The text would take about {seconds:.0f} s, and this model is made for at most "
+                f"{self.config.max_seconds:g} s. Speak it sentence by sentence."
             )
         return words
 
@@ -231,7 +235,8 @@ class Model:
             voice = self.tokenizer.encode(Audio(audio.samples[:, :needed], audio.sample_rate))
         return self.lm.voice_prompt(self.tokenizer.check(voice))
 
-    def _hear(self, recording: Recording) -> Audio | Tokens:
+    def hear(self, recording: Recording) -> Audio | Tokens:
+        """A recording in memory, or the reason why the model cannot transcribe it."""
         heard = self.tokenizer.check(recording) if isinstance(recording, Tokens) else as_audio(recording)
         seconds = heard.seconds if isinstance(heard, Audio) else heard.num_samples / self.tokenizer.spec.sample_rate
         if seconds > self.config.max_seconds:

@@ -3,9 +3,10 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,6 +38,10 @@ class Preparation:
     aligner: str | None = None
     augment: AugmentConfig = field(default_factory=AugmentConfig)
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"align": self.align, "aligner": self.aligner} | (asdict(self.augment) if self.augment.copies else {})
+
 
 def prepare(
     data: PathLike,
@@ -57,23 +62,26 @@ def prepare(
     if not isinstance(tokenizer, Tokenizer):
         tokenizer = load_tokenizer(tokenizer, device)
 
-    def check_update(old: Index, new: Index) -> None:
-        if old.complete and (old.source, old.fingerprint) != (new.source, new.fingerprint):
-            raise VocableError(f"{out} holds {old.source}, tokenized by '{old.tokenizer}'. Choose another --out.")
+    def check_same_job(new: Index) -> None:
+        old = Index.read(Path(out)) if is_store(Path(out)) else new
+        other_job = (old.source, old.fingerprint, old.options) != (new.source, new.fingerprint, new.options)
+        if old.complete and old.shards != new.shards and other_job:
+            raise VocableError(
+                f"{out} holds {old.source}, prepared with '{old.tokenizer}' and {old.options}. Choose another --out."
+            )
 
-    return build_store(Path(data), Path(out), Preparation(tokenizer, language, align, aligner, augment), check_update)
+    return build_store(Path(data), Path(out), Preparation(tokenizer, language, align, aligner, augment), check_same_job)
 
 
-def build_store(manifest: Path, out: Path, how: Preparation, check_update: Callable[[Index, Index], None]) -> Store:
-    """Make or finish a store. Before one with other contents is changed, `check_update` may refuse."""
+def build_store(manifest: Path, out: Path, how: Preparation, check: Callable[[Index], None]) -> Store:
+    """Make, finish or update a store. Before any work, `check` sees the index that it will have, and may refuse."""
     check_output_folder(out, INDEX)
     utterances = read_manifest(manifest, how.language)
     groups = [utterances[start : start + _SHARD_ROWS] for start in range(0, len(utterances), _SHARD_ROWS)]
     languages = dict(Counter(utterance.language for utterance in utterances).most_common())
     names = [_shard_name(group, how) for group in groups]
-    index = Index(how.tokenizer.name, how.tokenizer.fingerprint, str(manifest.resolve()), languages, names)
-    if is_store(out) and (old := Index.read(out)).shards != names:
-        check_update(old, index)
+    index = Index(how.tokenizer.name, how.tokenizer.fingerprint, str(manifest.resolve()), languages, names, how.options)
+    check(index)
 
     todo = {name: group for name, group in zip(names, groups, strict=True) if not shard_path(out, name).exists()}
     if todo:
@@ -93,9 +101,8 @@ def build_store(manifest: Path, out: Path, how: Preparation, check_update: Calla
 
 def _shard_name(group: list[Utterance], how: Preparation) -> str:
     """A hash of all that a shard's contents depend on, and not of where the files lie."""
-    settings = (how.tokenizer.fingerprint, how.align, how.aligner, how.augment.copies and astuple(how.augment))
     rows = [(row.id, row.text, row.speaker, row.language, row.words, _audio_hash(row)) for row in group]
-    return f"{stable_hash(settings, rows):016x}"
+    return f"{stable_hash(how.tokenizer.fingerprint, how.options, rows):016x}"
 
 
 def _audio_hash(utterance: Utterance) -> str:

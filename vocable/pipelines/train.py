@@ -1,28 +1,29 @@
 """`train`: from settings and data to a run folder."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from vocable.data.sampling import split_by_id
-from vocable.data.store import Store, is_store
+from vocable.data.manifest import read_manifest
+from vocable.data.sampling import Subset
+from vocable.data.store import is_store
 from vocable.devices import pick_device
 from vocable.errors import VocableError
-from vocable.files import PathLike, read_json, write_json
+from vocable.files import PathLike
 from vocable.lm.model import SpeechLM, voice_steps
 from vocable.lm.saved import DESCRIPTION, VOCABULARY, Trained
 from vocable.noise import keyed
 from vocable.pipelines.config import RunConfig, load_config
-from vocable.pipelines.lm_examples import Subset, corpus_facts, screen
+from vocable.pipelines.lm_examples import corpus_facts, readable, screen
 from vocable.pipelines.lm_recipe import LanguageModelRecipe
-from vocable.pipelines.prepare import Preparation, build_store
+from vocable.pipelines.run_data import load_data
 from vocable.pretrained.backbone import SCRATCH, Backbone
 from vocable.progress import log
-from vocable.text import build_vocabulary, language_tag, load_vocabulary
+from vocable.text import build_vocabulary, load_vocabulary
 from vocable.tokenizers import Tokenizer, load_tokenizer
 from vocable.tokens import Tokens
 from vocable.training.loop import Trainer, seeded
@@ -47,84 +48,50 @@ def train(
     settings, where, folder = load_config(config, overrides), pick_device(device), RunFolder(Path(out))
     tokenizer = load_tokenizer(settings.tokenizer, where)
     settings.tokenizer = tokenizer.name
+    settings.check_tokenizer(tokenizer)
     with folder.claim():
-        if (folder.path / DESCRIPTION).exists() and not folder.checkpoints:
+        if folder.checkpoints:
+            language = settings.language or folder.read_settings().get("language")
+            folder.check_settings(asdict(replace(settings, language=language)), asdict(RunConfig()))
+        elif (folder.path / DESCRIPTION).exists():
             raise VocableError(f"{out} holds a model, but no checkpoint to resume it from. Choose another --out.")
-        training, validation = _load_data(settings, tokenizer, Path(data), Path(valid) if valid else None, folder)
+        elif not is_store(Path(data)):
+            _rehearse(settings, Path(data))
+        training, validation = load_data(settings, tokenizer, Path(data), Path(valid) if valid else None, folder)
         recipe = build_recipe(settings, tokenizer, training, validation, folder)
         folder.write_settings(asdict(settings))
         row = Trainer(recipe, settings.train, folder, where).run()
     return {"run": str(out), "utterances": len(recipe.train.originals), **row}
 
 
-def _load_data(
-    config: RunConfig, tokenizer: Tokenizer, data: Path, valid: Path | None, folder: RunFolder
-) -> tuple[Subset, Subset]:
-    under_way = bool(folder.checkpoints)
-    asked = language_tag(config.language) if config.language else None
-    if under_way:
-        config.language = asked or folder.read_settings()["language"]
-        folder.check_settings(asdict(config), asdict(RunConfig()))
-
-    def refuse_other_data(*_: object) -> None:
-        if under_way:
-            raise VocableError(
-                f"The run in {folder.path} began on other data. "
-                "Resume it with the same --data and --valid, or choose another --out."
-            )
-
-    def open_store(path: Path, name: str, **options: Any) -> Store:
-        if not is_store(path):
-            how = Preparation(tokenizer, asked, "interleaved" in config.layouts.trained, config.data.aligner, **options)
-            return build_store(path, folder.path / name, how, refuse_other_data)
-        store = Store(path)
-        store.check_tokenizer(tokenizer.name, tokenizer.fingerprint)
-        if asked and asked not in store.index.languages:
-            raise VocableError(
-                f"The store {path} was prepared as {', '.join(store.index.languages)}, not {asked}. "
-                f"Prepare it again with --language {asked}, or leave language= out."
-            )
-        return store
-
-    store = open_store(data, "store", augment=config.data.augment)
-    config.language = asked or next(iter(store.index.languages))
-    if valid is None:
-        training, validation = (Subset(store, part) for part in split_by_id(store, config.data.valid_share))
-        if not len(training):
-            training, validation = Subset(store, np.arange(len(store))), training
-    else:
-        held_out = open_store(valid, "valid-store")
-        training, validation = Subset(store, np.arange(len(store))), Subset(held_out, held_out.originals)
-
-    record, contents = (
-        folder.path / "data.json",
-        {"train": store.index.shards, "valid": valid and validation.store.index.shards},
-    )
-    if under_way and read_json(record) != contents:
-        refuse_other_data()
-    write_json(record, contents)
-    return training, validation
+def _rehearse(config: RunConfig, manifest: Path) -> None:
+    """Meet any refusal of the text or the backbone now, rather than after hours of tokenizing."""
+    texts = ((row.text, row.language) for row in read_manifest(manifest, config.language) if row.text)
+    build_vocabulary(config.text, texts, config.backbone)
+    if config.backbone != SCRATCH:
+        Backbone.from_pretrained(config.backbone, None)
 
 
 def build_recipe(
     config: RunConfig, tokenizer: Tokenizer, training: Subset, validation: Subset, folder: RunFolder
 ) -> LanguageModelRecipe:
     """A new model and its recipe. Only the vocabulary of a run under way is read here; its checkpoint has the rest."""
-    pretrained = None if config.backbone == SCRATCH else config.backbone
     if folder.checkpoints:
         vocabulary = load_vocabulary(folder.path / VOCABULARY)
     else:
-        texts = ((e.text, e.language) for part in (training, validation) for e in part.originals if e.text)
-        vocabulary = build_vocabulary(config.text, texts, pretrained)
+        texts = ((e.text, e.language) for e in training.originals if e.text)
+        vocabulary = build_vocabulary(config.text, texts, config.backbone)
         vocabulary.save(folder.path / VOCABULARY)
 
     with seeded(torch.device("cpu"), config.train.seed):
-        if pretrained:
-            backbone = Backbone.from_pretrained(pretrained, None if config.text.kind == "backbone" else vocabulary.size)
-        else:
+        if config.backbone == SCRATCH:
             backbone = Backbone.from_scratch(config.scratch, vocabulary.size)
+        else:
+            new_size = None if config.text.kind == "backbone" else vocabulary.size
+            backbone = Backbone.from_pretrained(config.backbone, new_size)
         limits = backbone.max_positions, voice_steps(config, tokenizer)
-        training, validation = (screen(part, config, vocabulary, *limits) for part in (training, validation))
+        training = screen(training, config, vocabulary, *limits)
+        validation = screen(readable(validation, config, vocabulary), config, vocabulary, *limits)
         if not len(training):
             raise VocableError("Every training example is too long. Split the recordings, or raise max_seconds.")
         model = SpeechLM(config, backbone, tokenizer, _sample(training)).to(tokenizer.device)

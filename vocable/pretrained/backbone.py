@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
+from transformers import CONFIG_MAPPING, AttentionInterface, AutoConfig, AutoModelForCausalLM
 
 from vocable.errors import VocableError
 from vocable.layers.packing import Packing
@@ -59,8 +59,11 @@ class Backbone(nn.Module):
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Backbone":
         """The architecture that `describe` recorded, with random weights."""
+        if description.get("model_type") not in CONFIG_MAPPING:
+            raise VocableError(f"This transformers has no '{description.get('model_type')}' backbone. Upgrade it.")
         config = AutoConfig.for_model(**description)
-        return cls(AutoModelForCausalLM.from_config(config, attn_implementation=_ATTENTION, dtype=torch.float32))
+        options = {"attn_implementation": _ATTENTION, "dtype": torch.float32, "trust_remote_code": False}
+        return cls(AutoModelForCausalLM.from_config(config, **options))
 
     @classmethod
     def from_scratch(cls, config: ScratchConfig, vocabulary_size: int) -> "Backbone":

@@ -5,38 +5,27 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from vocable.errors import VocableError, unknown
+from vocable.errors import VocableError
 from vocable.files import PathLike, versioned_json
+from vocable.settings import bounded, choice
 from vocable.text.backbone import FOLDER, BackboneVocabulary
 from vocable.text.phones import PhoneVocabulary
 from vocable.text.pieces import PieceVocabulary, written_chunks
 from vocable.text.vocabulary import FILE, FORMAT, Vocabulary, as_read
 from vocable.text.words import split_words
 
-KINDS = ("backbone", "sentencepiece", "letters", "phones")
-NUMBERS = ("spell", "keep")
-
 
 @dataclass
 class TextConfig:
-    kind: str = "sentencepiece"
-    size: int = 1000  # the most ids for sentencepiece, unless the corpus has more letters than that
-    numbers: str = "spell"  # whether the model reads "twenty-one" or "21"
-
-    def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise unknown("text.kind", self.kind, KINDS)
-        if self.numbers not in NUMBERS:
-            raise unknown("text.numbers", self.numbers, NUMBERS)
-        if self.size < 1:
-            raise VocableError(f"text.size is {self.size}. Set it to a positive number.")
+    kind: str = choice("sentencepiece", "letters", "phones", "backbone")
+    size: int = bounded(1000, 1)  # the most ids for sentencepiece, unless the corpus has more letters than that
+    numbers: str = choice("spell", "keep")  # whether the model reads "twenty-one" or "21"
 
 
 def build_vocabulary(config: TextConfig, texts: Iterable[tuple[str, str]], backbone: str | None = None) -> Vocabulary:
     """The vocabulary for a corpus of `(text, language)` pairs. Their order does not matter."""
     if config.kind == "backbone":
-        if backbone is None:
-            raise VocableError("text.kind=backbone needs a pretrained backbone. Set backbone=, or text.kind=letters.")
+        assert backbone
         return BackboneVocabulary(config.numbers, backbone)
     chunks: Counter[str] = Counter()
     words: Counter[tuple[str, str]] = Counter()

@@ -45,7 +45,10 @@ class Trainer:
         with progress_bar("Training", self._last_step, "step", done) as bar:
             for step in range(done + 1, self._last_step + 1):
                 batch, seconds = self._recipe.batch(step)
-                figures = self.step(step, batch)
+                try:
+                    figures = self.step(step, batch)
+                except torch.OutOfMemoryError as error:
+                    raise VocableError(f"{self._device} ran out of memory. Lower train.batch_seconds.") from error
                 audio_seconds += seconds
                 bar.update()
 

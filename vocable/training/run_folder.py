@@ -17,6 +17,7 @@ from vocable.settings import flatten, read_yaml
 
 FORMAT = 1
 CONFIG = "config.yaml"
+DATA = "data.json"
 
 _MARKER = ".vocable-run"
 _KEPT_CHECKPOINTS = 2
@@ -31,7 +32,7 @@ class RunFolder:
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Make the folder or take over a run of ours, and keep other processes out of it."""
-        if not (self.checkpoints and (self.path / CONFIG).exists()):  # Copying a run may drop hidden files.
+        if not (self.checkpoints and (self.path / DATA).exists()):  # Copying a run may drop hidden files.
             check_output_folder(self.path, _MARKER)
         try:
             (self.path / _MARKER).mkdir(parents=True, exist_ok=True)
