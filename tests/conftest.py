@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from corpus import make_corpus, train_micro
+from corpus import make_corpus, make_tokenizer, train_micro
 
 import vocable
 
@@ -36,3 +36,20 @@ def run(store, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     train_micro(store.folder, folder, {"layouts.asr": 1, "layouts.tts": 1})
     return folder
+
+
+@pytest.fixture(scope="session")
+def toy_store(manifest, tmp_path_factory):
+    """The corpus under a random tokenizer, which needs no network."""
+    tokenizer = make_tokenizer(tmp_path_factory.mktemp("tokenizer"))
+    return vocable.prepare(manifest, tokenizer, tmp_path_factory.mktemp("store"), device="cpu")
+
+
+@pytest.fixture(scope="session")
+def train_toy(toy_store):
+    """Train the micro model on `toy_store`, or on other `data` of its tokenizer."""
+
+    def train(out, settings=None, data=toy_store.folder, **options):
+        return train_micro(data, out, {"tokenizer": toy_store.index.tokenizer} | (settings or {}), **options)
+
+    return train

@@ -3,8 +3,11 @@
 import json
 
 import numpy as np
+import torch
+from safetensors.torch import load_file
 
 import vocable
+from vocable.settings import flatten
 
 RATE = 16_000
 ENGLISH = ("one", "café", "red", "21")
@@ -20,7 +23,7 @@ MICRO = {
     "voice.seconds": 0.3,
     "max_seconds": 4,
     "data.valid_share": 0.2,
-    "train": {"steps": 4, "batch_seconds": 4, "warmup_steps": 0, "lr": 0.01, "log_every": 1},
+    "train": {"steps": 4, "batch_seconds": 4, "warmup_steps": 0, "lr": 0.01, "log_every": 1, "tensorboard": False},
 }
 
 
@@ -62,5 +65,39 @@ def make_corpus(folder, words=ENGLISH, clips=12, longest=3, separator=" ", timed
     return write_manifest(folder / "manifest.jsonl", rows)
 
 
+def make_tokenizer(folder):
+    """A small Mimi with random weights. It loads in a moment, and needs no network."""
+    from transformers import MimiConfig, MimiModel
+
+    sizes = {
+        "hidden_size": 32,
+        "intermediate_size": 32,
+        "num_hidden_layers": 1,
+        "num_filters": 2,
+        "upsample_groups": 32,
+    }
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16}
+    codes = {"codebook_size": 64, "codebook_dim": 16, "vector_quantization_hidden_dimension": 16, "num_quantizers": 8}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = MimiModel(MimiConfig(**sizes, **heads, **codes))
+        for name, buffer in model.named_buffers():
+            if name.endswith("embed_sum"):
+                buffer.normal_(std=0.02)
+    model.save_pretrained(folder)
+    return folder
+
+
 def train_micro(data, out, settings=None, device="cpu", **options):
     return vocable.train("tiny", data, out, overrides=MICRO | (settings or {}), device=device, **options)
+
+
+def micro_arguments(data, out, settings):
+    """The command line that does the same as `train_micro`."""
+    pairs = [f"{key}={value}" for key, value in (flatten(MICRO) | flatten(settings)).items()]
+    return ["train", "tiny", "--data", str(data), "--out", str(out), "--device", "cpu", "--json", *pairs]
+
+
+def assert_same_weights(run, other, tolerance):
+    weights = [load_file(folder / "model.safetensors") for folder in (run, other)]
+    torch.testing.assert_close(*weights, atol=tolerance, rtol=0)

@@ -11,8 +11,8 @@ import vocable
 from vocable import VocableError
 from vocable.data.augment import shuffled_phrases
 from vocable.data.manifest import read_manifest
-from vocable.data.sampling import Sampler, Voices, split_by_id
-from vocable.data.store import Example, Index, shard_path, write_shard
+from vocable.data.sampling import Sampler, Subset, Voices, deal, split_by_id
+from vocable.data.store import Example, Index, finish_store, shard_path, write_shard
 from vocable.lm.layouts import steps_per_word
 
 ROW = {"id": "a", "audio": "a.wav", "text": "Déjà vu, 2 times"}
@@ -28,7 +28,7 @@ def made_up_store(folder, ids, copies=1):
     halves = {"one": examples[:7], "two": examples[7:]}
     for name, part in halves.items():
         write_shard(shard_path(folder, name), part)
-    Index("made-up", "f", "nowhere", {"en": len(ids)}, list(halves), complete=True).write(folder)
+    finish_store(folder, Index("made-up", "f", "nowhere", {"en": len(ids)}, list(halves)))
     return vocable.Store(folder)
 
 
@@ -67,7 +67,7 @@ def test_a_bad_row_is_named_by_file_and_line(line, message, tmp_path):
     path = tmp_path / "m.jsonl"
     path.write_text(f"{json.dumps(ROW)}\n\n{line}\n", encoding="utf-8")
     with pytest.raises(VocableError, match=f"m.jsonl, line 3: .*{message}"):
-        read_manifest(path)
+        list(read_manifest(path))
 
 
 def test_a_row_overrides_the_language_of_its_corpus(tmp_path):
@@ -162,7 +162,7 @@ def test_the_split_of_an_id_survives_reordering_and_growth(tmp_path):
     ids = [f"id{n}" for n in range(300)]
 
     def sides(store):
-        return [{store[index].id for index in part} for part in split_by_id(store, 0.2)]
+        return [{example.id for example in part} for part in split_by_id(store, 0.2)]
 
     train, valid = sides(made_up_store(tmp_path / "a", ids[:200]))
     more_train, more_valid = sides(made_up_store(tmp_path / "b", ids[::-1], copies=2))
@@ -174,15 +174,35 @@ def test_the_split_of_an_id_survives_reordering_and_growth(tmp_path):
 
 def test_the_sampler_shows_each_example_once_an_epoch(tmp_path):
     store = made_up_store(tmp_path, [f"id{n}" for n in range(20)])
-    sampler = Sampler(store, np.arange(20), seconds=9, seed=0)
-    drawn = [index for _ in range(20) for index in next(sampler)]
+    sampler = Sampler([Subset.whole(store)], [], seconds=9, seed=0)
+    drawn = [pick.row for _ in range(20) for pick in next(sampler)]
     assert sorted(drawn[:20]) == sorted(drawn[20:40]) == list(range(20))
     assert drawn[:20] != drawn[20:40]
 
 
+@pytest.mark.parametrize(("weights", "share"), [([3.0, 1.0], 0.75), ([], 0.2)])
+def test_stores_are_mixed_by_weight_or_else_by_size_and_resume_exactly(tmp_path, weights, share):
+    sources = [Subset.whole(made_up_store(tmp_path / str(size), [f"id{n}" for n in range(size)])) for size in (10, 40)]
+    sampler, resumed = (Sampler(sources, weights, seconds=20, seed=0) for _ in range(2))
+    picks = [pick for _ in range(50) for pick in next(sampler)]
+    seconds = np.bincount([pick.source for pick in picks], [pick.seconds for pick in picks])
+    assert seconds[0] / seconds.sum() == pytest.approx(share, abs=0.01)
+    resumed.position = json.loads(json.dumps(sampler.position))
+    assert [next(resumed) for _ in range(9)] == [next(sampler) for _ in range(9)]
+
+
+@pytest.mark.parametrize("parts", [1, 3, 30])
+def test_a_batch_is_dealt_whole_and_evenly(tmp_path, parts):
+    batch = next(Sampler([Subset.whole(made_up_store(tmp_path, [f"id{n}" for n in range(20)]))], [], 50, seed=parts))
+    hands = deal(batch, parts)
+    assert len(hands) == parts
+    assert sorted(pick for hand in hands for pick in hand) == sorted(batch)
+    assert np.ptp([sum(pick.seconds for pick in hand) for hand in hands]) <= max(pick.seconds for pick in batch)
+
+
 def test_a_voice_prompt_is_another_clip_of_the_same_speaker():
     speakers, numbers = np.array([5, 9, 5, -1, -1, 7, 9, 5]), np.arange(8)
-    voices, rng = Voices(speakers, numbers, numbers), np.random.default_rng(0)
+    voices, rng = Voices(speakers, numbers, speakers.argsort()), np.random.default_rng(0)
     picks = [{voices.pick(index, rng) for _ in range(30)} for index in numbers]
     assert picks == [{2, 7}, {6}, {0, 7}, {None}, {None}, {None}, {1}, {0, 2}]
 

@@ -11,8 +11,9 @@ from safetensors.torch import load_file
 import vocable
 from vocable.layers.packing import Packing
 from vocable.lm.layouts import LAYOUTS, SPEAKING, Material, Speak, teach
+from vocable.lm.sequence import pack
 from vocable.noise import Noise, keyed
-from vocable.training.run_folder import RunFolder
+from vocable.training.monitor import Monitor
 
 HEADS = {
     "flow": {"head": "flow", "flow.draws": 2},
@@ -97,8 +98,8 @@ def test_packed_equals_separate(model, store, layout, training):
         sequences.append(teach(layout, replace(material, speech=steps, word_steps=shares, transcript=transcript)))
     try:
         model.lm.train(training)
-        packed = model.lm(sequences, [keyed(number) for number in range(len(sequences))])
-        separate = [model.lm([sequence], [keyed(number)]) for number, sequence in enumerate(sequences)]
+        packed = model.lm(pack(sequences), [keyed(number) for number in range(len(sequences))])
+        separate = [model.lm(pack([sequence]), [keyed(number)]) for number, sequence in enumerate(sequences)]
     finally:
         model.lm.eval()
     assert sum(map(len, packed.values())) > len(sequences)
@@ -119,7 +120,7 @@ def test_cached_equals_teacher_forced(model, store, layout):
         material = replace(material, speech=torch.stack(output.steps), word_steps=np.diff([0, *spoken]).tolist())
     sequence = teach(layout, material)
     with torch.no_grad():
-        hidden = model.lm.hidden(sequence, Packing([len(sequence)], model.lm.device))
+        hidden = model.lm.hidden(pack([sequence]), Packing([len(sequence)], model.lm.device))
         if layout == "asr":
             writable = torch.tensor(model.vocabulary.writable)
             best = writable[model.lm.backbone.logits(hidden[list(sequence.text_targets)])[:, writable].argmax(-1)]
@@ -133,7 +134,7 @@ def test_cached_equals_teacher_forced(model, store, layout):
 
 
 def test_resumed_equals_uninterrupted(settings, folder, store, tmp_path, monkeypatch):
-    log = RunFolder.log
+    log = Monitor.log
 
     def interrupt(self, row):
         log(self, row)
@@ -141,7 +142,7 @@ def test_resumed_equals_uninterrupted(settings, folder, store, tmp_path, monkeyp
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(RunFolder, "log", interrupt)
+        patch.setattr(Monitor, "log", interrupt)
         train_micro(store.folder, tmp_path, settings)
     train_micro(store.folder, tmp_path, settings)
 

@@ -1,5 +1,7 @@
 """The arithmetic of single parts, against cases worked out from their definitions."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -13,8 +15,8 @@ from vocable.lm.sequence import Marker
 from vocable.lm.space import SpeechConfig, SpeechSpace
 from vocable.noise import Noise, keyed
 from vocable.training.config import TrainConfig
-from vocable.training.muon import Muon
-from vocable.training.optimizer import learning_rate
+from vocable.training.optimizer import Optimizer, learning_rate
+from vocable.training.shards import Shard
 
 
 def noise_for(*counts):
@@ -22,16 +24,25 @@ def noise_for(*counts):
 
 
 @pytest.mark.parametrize("shape", [(16, 16), (16, 64), (64, 16)])
-def test_muon_agrees_with_torch(shape):
+@pytest.mark.parametrize(
+    ("name", "stock", "tolerance"),
+    [
+        ("muon", partial(torch.optim.Muon, adjust_lr_fn="match_rms_adamw"), 0.03),  # torch's runs in bf16
+        ("adamw", partial(torch.optim.AdamW, betas=(0.9, 0.95)), 1e-6),
+    ],
+)
+def test_the_optimizers_agree_with_torch(shape, name, stock, tolerance):
     generator = torch.Generator().manual_seed(0)
     ours, theirs = (torch.nn.Parameter(torch.zeros(shape)) for _ in range(2))
-    optimizers = Muon([ours], 0.1, 0.1), torch.optim.Muon([theirs], 0.1, 0.1, adjust_lr_fn="match_rms_adamw")
-    for _ in range(3):
+    optimizer = Optimizer({"weight": ours}, {ours}, TrainConfig(optimizer=name, weight_decay=0.1))
+    optimizer.place([Shard("weight", ours.shape, ours, 0, 0, ours.numel())], across=None)
+    reference = stock([theirs], lr=0.1, weight_decay=0.1)
+    for steps in range(3):
         ours.grad = torch.randn(shape, generator=generator)
-        theirs.grad = ours.grad.clone()
-        for optimizer in optimizers:
-            optimizer.step()
-    assert (ours - theirs).norm() < 0.03 * theirs.norm()  # torch's runs in bf16
+        theirs.grad, optimizer.lr, optimizer.steps = ours.grad.clone(), 0.1, steps
+        optimizer.step()
+        reference.step()
+    assert (ours - theirs).norm() < tolerance * theirs.norm()
 
 
 def test_the_gaussian_loss_matches_a_case_worked_out():

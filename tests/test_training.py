@@ -6,14 +6,10 @@ import pytest
 import torch
 from corpus import ENGLISH, hum, make_corpus, read_rows, train_micro, write_manifest
 from filelock import FileLock
-from transformers import AutoModelForCausalLM, AutoTokenizer, Gemma2Config, Qwen2Config, Qwen3Config
 
 import vocable
 from vocable import VocableError
-from vocable.layers.packing import Packing
-from vocable.lm.model import SpeechLM
-
-SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+from vocable.pipelines.lm_recipe import LanguageModelRecipe
 
 
 @pytest.mark.parametrize("head", ["flow", "gaussian", "codes"])
@@ -76,7 +72,7 @@ def test_a_model_without_its_checkpoints_is_not_trained_over(run, store, tmp_pat
 
 def test_training_keeps_out_of_another_tools_run(store, tmp_path):
     (tmp_path / "checkpoints").mkdir()
-    for name in ("config.yaml", "checkpoints/step-100.pt"):
+    for name in ("config.yaml", "checkpoints/step-100.safetensors"):
         (tmp_path / name).touch()
     with pytest.raises(VocableError, match="not made by this command"):
         train_micro(store.folder, tmp_path)
@@ -89,17 +85,16 @@ def test_held_out_examples_are_never_trained_on_nor_lent_as_voices(mimi, tmp_pat
         rows.append({"audio": f"{clip}.wav", "text": " ".join(ENGLISH[n] for n in numbers), "speaker": clip % 2})
     store = vocable.prepare(write_manifest(tmp_path / "m.jsonl", rows), mimi, tmp_path / "store", align=False)
     seen = {True: [], False: []}
-    forward = SpeechLM.forward
+    make = LanguageModelRecipe._sequence
 
-    def watch(model, sequences, *rest):
-        clips = {example.id: model.space.steps(example.tokens) for example in store}
-        for sequence in sequences:
-            *voice, speech = sequence.speech
-            names = [{name for name, steps in clips.items() if torch.equal(steps[: len(v)], v)} for v in voice]
-            seen[model.training].append((next(n for n, steps in clips.items() if torch.equal(steps, speech)), names))
-        return forward(model, sequences, *rest)
+    def watch(*arguments, training):
+        sequence, clips = make(*arguments, training), {example.id: example.tokens.codes for example in store}
+        *voice, speech = sequence.speech
+        names = [{name for name, codes in clips.items() if torch.equal(codes[: len(v)], v)} for v in voice]
+        seen[training].append((next(name for name, codes in clips.items() if torch.equal(codes, speech)), names))
+        return sequence
 
-    monkeypatch.setattr(SpeechLM, "forward", watch)
+    monkeypatch.setattr(LanguageModelRecipe, "_sequence", watch)
     settings = {
         "layouts.interleaved": 0,
         "layouts.tts": 1,
@@ -121,7 +116,7 @@ def test_held_out_examples_are_never_trained_on_nor_lent_as_voices(mimi, tmp_pat
 def test_validation_text_stays_out_of_the_vocabulary(store, tmp_path, caplog):
     valid = make_corpus(tmp_path, ("red", "quax"), clips=2, longest=1)
     assert train_micro(store.folder, tmp_path / "run", valid=valid)["valid_loss"] > 0
-    assert "Validating without 'clip-0-1'" in caplog.text
+    assert "Going without 'clip-0-1'" in caplog.text
     assert "2 validation ids are also training ids" in caplog.text
     with pytest.raises(VocableError, match="never had 'q'"):
         vocable.load(tmp_path / "run").speak("quax")
@@ -184,7 +179,7 @@ def test_a_store_of_another_tokenizer_is_refused(store, tmp_path):
 def test_divergence_stops_the_run_before_it_is_saved(store, tmp_path):
     with pytest.raises(VocableError, match="diverged"):
         train_micro(store.folder, tmp_path, {"train.lr": 1e30})
-    assert not list(tmp_path.glob("**/*.pt"))
+    assert not list(tmp_path.glob("**/*.safetensors"))
 
 
 def test_training_and_speaking_leave_global_state_alone(store, tmp_path):
@@ -193,48 +188,3 @@ def test_training_and_speaking_leave_global_state_alone(store, tmp_path):
     vocable.load(tmp_path, "cpu").speak("red")
     assert torch.equal(before[0], torch.get_rng_state())
     assert before[1:] == (torch.get_num_threads(), torch.is_grad_enabled())
-
-
-@pytest.mark.parametrize(
-    ("config", "kind"),
-    [
-        (
-            Qwen3Config(**SMALL, num_key_value_heads=2, head_dim=8, vocab_size=49152, tie_word_embeddings=True),
-            "backbone",
-        ),
-        (
-            Qwen2Config(
-                **SMALL,
-                num_key_value_heads=1,
-                use_sliding_window=True,
-                sliding_window=4,
-                max_window_layers=1,
-                vocab_size=99,
-            ),
-            "sentencepiece",
-        ),
-    ],
-)
-def test_a_pretrained_backbone_keeps_its_behaviour_and_travels_with_the_model(config, kind, store, tmp_path):
-    source = AutoModelForCausalLM.from_config(config).eval()
-    source.save_pretrained(tmp_path / "backbone")
-    AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").save_pretrained(tmp_path / "backbone")
-    settings = {"backbone": str(tmp_path / "backbone"), "text.kind": kind, "train.lr": 0, "layouts.asr": 1}
-    train_micro(store.folder, tmp_path / "run", settings)
-    shutil.rmtree(tmp_path / "backbone")
-
-    model, inputs = (
-        vocable.load(tmp_path / "run", "cpu"),
-        torch.randn(12, 32, generator=torch.Generator().manual_seed(0)),
-    )
-    expected = source.model(inputs_embeds=inputs[None]).last_hidden_state[0]
-    torch.testing.assert_close(model.lm.backbone(inputs, Packing([12], inputs.device)), expected)
-    assert model.speak("café 21").seconds > 0
-
-
-def test_a_backbone_whose_attention_we_would_change_is_refused(store, tmp_path):
-    sizes = {"num_key_value_heads": 4, "head_dim": 8, "vocab_size": 99}
-    capped = Gemma2Config(**SMALL, **sizes, final_logit_softcapping=0.01)
-    AutoModelForCausalLM.from_config(capped).save_pretrained(tmp_path / "backbone")
-    with pytest.raises(VocableError, match="does not give its own results"):
-        train_micro(store.folder, tmp_path / "run", {"backbone": str(tmp_path / "backbone")})

@@ -1,10 +1,16 @@
 """Where and in what precision a model runs."""
 
+import time
+from functools import cache
+
 import torch
 
 from vocable.errors import VocableError, unknown
 
 PRECISIONS = ("fp32", "bf16")
+
+# Dense bf16 TFLOP/s from NVIDIA's data sheets. The first name that is part of a card's counts.
+_PEAKS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -25,3 +31,20 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+
+
+@cache
+def peak_flops(device: torch.device, precision: str) -> float:
+    """What MFU is a share of: a listed card's rated speed, or else the best of a few large matrix products."""
+    if device.type == "cuda" and precision == "bf16":
+        for name, teraflops in _PEAKS.items():
+            if name in torch.cuda.get_device_name(device):
+                return teraflops * 1e12
+    size, times = 4096 if device.type == "cuda" else 512, []
+    matrix = torch.ones(size, size, device=device, dtype=torch.bfloat16 if precision == "bf16" else torch.float32)
+    with autocast(device, precision):
+        for _ in range(8):
+            start = time.perf_counter()
+            (matrix @ matrix)[0, 0].item()
+            times.append(time.perf_counter() - start)
+    return 2 * size**3 / min(times)

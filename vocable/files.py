@@ -3,10 +3,13 @@
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from safetensors import SafetensorError
 
 from vocable.errors import VocableError
 
@@ -16,25 +19,32 @@ _PARTIAL = ".partial-"
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Put a failure to write `path`, such as a full disk, into words."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise VocableError(f"Cannot write {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path, with the same suffix, that becomes the file or new folder `path` if the block succeeds."""
-    scratch = path.with_name(f"{_PARTIAL}{os.getpid()}-{path.name}")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield scratch
+        # A folder of its own also catches the scratch files of the library that writes.
+        with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=path.parent) as folder:
+            yield (scratch := Path(folder, path.name))
+            for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+                with file.open("rb+") as written:  # Or a machine that loses power could keep the name without the data.
+                    os.fsync(written.fileno())
             scratch.replace(path)
-        finally:
-            _remove(scratch)
-    except OSError as error:
-        raise VocableError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def remove_partial_files(folder: Path) -> None:
+    """Clear away what a process that was killed in the middle of `atomic` left in `folder`."""
+    for path in folder.glob(f"{_PARTIAL}*"):
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

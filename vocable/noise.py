@@ -1,7 +1,8 @@
 """Random numbers keyed by what they are for, never by a place in a batch."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -16,6 +17,18 @@ def stable_hash(*keys: object) -> int:
 
 def keyed(*keys: object) -> np.random.Generator:
     return np.random.default_rng(stable_hash(*keys))
+
+
+@contextmanager
+def seeded(device: torch.device, *keys: object) -> Iterator[None]:
+    """Key torch's own randomness (initial weights, dropout), and give the caller's back afterwards."""
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(stable_hash(*keys))
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(stable_hash(*keys))
+        yield
 
 
 class Noise:
@@ -43,4 +56,4 @@ class Noise:
         return self._join([rng.random((count, *shape), np.float32) for rng, count in self._owners])
 
     def _join(self, parts: list[np.ndarray]) -> Tensor:
-        return torch.from_numpy(np.concatenate(parts)).to(self._device)
+        return torch.from_numpy(np.concatenate(parts)).to(self._device, non_blocking=True)

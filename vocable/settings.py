@@ -102,6 +102,8 @@ def _assign(config: Any, key: str, value: Any, field: dataclasses.Field[Any]) ->
         value = str(value).lower()
         if value not in choices:
             raise unknown(key, value, choices)
+    if field.default_factory is list and not isinstance(value, list):
+        value = str(value).strip("[]").replace(",", " ").split()
     try:
         OmegaConf.update(config, key, None if value == "null" else value)
     except OmegaConfBaseException as error:

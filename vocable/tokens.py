@@ -44,10 +44,15 @@ class Tokens:
             )
 
     @property
-    def steps(self) -> int:
+    def values(self) -> Tensor:
+        """The codes, or the latents if there are none."""
         values = self.latents if self.codes is None else self.codes
         assert values is not None
-        return len(values)
+        return values
+
+    @property
+    def steps(self) -> int:
+        return len(self.values)
 
     def save(self, path: PathLike) -> None:
         # Cloned because safetensors refuses views and tensors that share memory.

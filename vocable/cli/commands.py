@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import vocable
 from vocable.files import check_not_input
+from vocable.launcher import is_first_rank
 
 app = typer.Typer(
     help=vocable.__doc__,
@@ -67,7 +68,7 @@ def prepare(
 @app.command()
 def train(
     config: Annotated[str, Argument(help="A preset or a YAML file.")],
-    data: Data,
+    data: Annotated[list[Path], Option(help="A manifest or a store. Give several to mix them, by data.weights=.")],
     out: Annotated[Path, Option(help="The run's folder.")],
     settings: Annotated[list[str] | None, Argument(help="Overrides, as key=value.")] = None,
     valid: Annotated[Path | None, Option(help="Validation data. By default a share of --data, by id.")] = None,
@@ -197,6 +198,8 @@ def _check_audio_out(out: Path, *inputs: Path | None) -> None:
 
 
 def _show(result: dict[str, Any], as_json: bool, summary: str | None = None) -> None:
+    if not is_first_rank():
+        return
     if as_json:
         print(json.dumps(result))
     elif summary is not None:

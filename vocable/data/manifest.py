@@ -41,20 +41,19 @@ def blame(where: str) -> Iterator[None]:
         raise VocableError(f"{where}: {error}") from error
 
 
-def read_manifest(path: Path, language: str | None = None) -> list[Utterance]:
-    """Read and check every row. `language` is that of the rows that name none; without it they are English."""
+def read_manifest(path: Path, language: str | None = None) -> Iterator[Utterance]:
+    """Read and check row after row. `language` is that of the rows that name none; without it they are English."""
     default = language_tag(language) if language else None
-    utterances: dict[str, Utterance] = {}
+    lines: dict[str, int] = {}
     for number, line in _lines(path):
         where = f"{path}, line {number}"
         with blame(where):
             utterance = _utterance(_fields(line), path.parent, default, where)
-            if utterance.id in utterances:
-                raise VocableError(f"The id '{utterance.id}' is also at {utterances[utterance.id].where}. Rename one.")
-        utterances[utterance.id] = utterance
-    if not utterances:
+            if (before := lines.setdefault(utterance.id, number)) != number:
+                raise VocableError(f"The id '{utterance.id}' is also at {path}, line {before}. Rename one.")
+        yield utterance
+    if not lines:
         raise VocableError(f"{path} has no rows. Write one JSON object a line, with 'audio' and 'text'.")
-    return list(utterances.values())
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -1,80 +1,168 @@
-"""Which examples are trained on, in what order, and with whose voice as the prompt."""
+"""Which examples are trained on, in what order, on which rank, and with whose voice as the prompt."""
 
-from collections.abc import Iterator
+import heapq
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from vocable.data.store import NO_SPEAKER, Example, Store
 from vocable.noise import keyed
 
+_LONGEST = 16  # examples in a survey
+
 
 @dataclass(frozen=True)
 class Subset:
-    """Some of a store's examples."""
+    """The examples of a store at which `mask` is true."""
 
     store: Store
-    indices: np.ndarray
+    mask: np.ndarray
+
+    @classmethod
+    def whole(cls, store: Store) -> "Subset":
+        return cls(store, np.ones(len(store), bool))
 
     def __len__(self) -> int:
-        return len(self.indices)
+        return int(np.count_nonzero(self.mask))
 
     def __iter__(self) -> Iterator[Example]:
         return map(self.store.__getitem__, self.indices)
 
+    def where(self, mask: np.ndarray) -> "Subset":
+        return Subset(self.store, self.mask & mask)
+
+    def at(self, indices: np.ndarray | Sequence[int]) -> "Subset":
+        mask = np.zeros_like(self.mask)
+        mask[np.asarray(indices, np.int64)] = True
+        return self.where(mask)
+
+    @property
+    def indices(self) -> np.ndarray:
+        return np.flatnonzero(self.mask).astype(np.int32)
+
+    @property
+    def seconds(self) -> float:
+        return float(self.store.seconds.sum(dtype=np.float64, where=self.mask))
+
     @property
     def originals(self) -> "Subset":
-        return Subset(self.store, self.indices[self.store.copies[self.indices] == 0])
+        return self.where(self.store.copies == 0)
 
     @property
     def voices(self) -> "Voices":
-        return Voices(self.store.speakers, self.store.keys, self.originals.indices)
+        order = self.store.by_speaker
+        return Voices(self.store.speakers, self.store.keys, order[self.originals.mask[order]])
+
+    def sample(self, count: int) -> "Subset":
+        """At most `count` examples, the same ones every time."""
+        if len(self) <= count:
+            return self
+        return self.at(keyed("sample").choice(self.indices, count, replace=False))
+
+    def survey(self, count: int) -> "Subset":
+        """All of up to `count` examples. Of more: that many, with the longest ones and the store's witnesses."""
+        if len(self) <= max(count, _LONGEST):
+            return self
+        seconds = np.where(self.originals.mask, self.store.seconds, 0)
+        longest = np.flatnonzero(seconds >= np.partition(seconds, -_LONGEST)[-_LONGEST])[:_LONGEST]
+        return self.at([*self.sample(count).indices, int(seconds.argmax()), *longest, *self.store.witnesses])
 
 
-def split_by_id(store: Store, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """Training and validation indices. An id's side depends on nothing else, and its copies never cross over."""
-    held_out = store.keys / 2**63 < share
-    return np.flatnonzero(~held_out), np.flatnonzero(held_out & (store.copies == 0))
+def split_by_id(store: Store, share: float) -> tuple[Subset, Subset]:
+    """Training and validation examples. An id's side depends on nothing else, and its copies never cross over."""
+    held_out = store.keys < int(share * 2**63)
+    return Subset(store, ~held_out), Subset(store, held_out).originals
 
 
-class Sampler(Iterator[list[int]]):
-    """Endless batches of about `seconds` of whole examples, shuffled anew each epoch. `drawn` is its only state."""
+class Pick(NamedTuple):
+    """One example among several subsets."""
 
-    def __init__(self, store: Store, indices: np.ndarray, seconds: float, seed: int) -> None:
-        self._store, self._indices, self._seconds, self._seed = store, indices, seconds, seed
-        self._epoch, self._order = -1, indices
-        self.drawn = 0
+    source: int
+    row: int
+    seconds: float
 
-    def __next__(self) -> list[int]:
-        batch: list[int] = []
-        seconds = 0.0
-        while seconds < self._seconds and len(batch) < len(self._indices):
-            epoch, place = divmod(self.drawn, len(self._indices))
-            if epoch != self._epoch:
-                self._epoch, self._order = epoch, keyed(self._seed, "epoch", epoch).permutation(self._indices)
-            batch.append(int(self._order[place]))
-            seconds += float(self._store.seconds[batch[-1]])
-            self.drawn += 1
+
+class Sampler(Iterator[list[Pick]]):
+    """Endless batches of about `seconds` of whole examples. Each source is shuffled anew for each of its epochs.
+
+    The next example always comes from the source that is furthest behind its share of the audio. Without `weights`,
+    shares follow size. `position` is the only state: the examples and the seconds drawn from each source.
+    """
+
+    def __init__(self, sources: Sequence[Subset], weights: Sequence[float], seconds: float, seed: int) -> None:
+        self._sources, self._seconds, self._seed = sources, seconds, seed
+        self._weights = weights or [source.seconds for source in sources]
+        self._sizes = [len(source) for source in sources]
+        self._orders: dict[int, tuple[int, np.ndarray]] = {}
+        self.position: list[tuple[int, float]] = [(0, 0.0)] * len(sources)
+
+    def __next__(self) -> list[Pick]:
+        batch: list[Pick] = []
+        position, total, most = list(self.position), 0.0, sum(self._sizes)
+        while total < self._seconds and len(batch) < most:
+            source = min(range(len(position)), key=lambda source: position[source][1] / self._weights[source])
+            drawn, heard = position[source]
+            epoch, place = divmod(drawn, self._sizes[source])
+            row = int(self._order(source, epoch)[place])
+            seconds = float(self._sources[source].store.seconds[row])
+            batch.append(Pick(source, row, seconds))
+            position[source], total = (drawn + 1, heard + seconds), total + seconds
+        self.position = position
         return batch
+
+    def _order(self, source: int, epoch: int) -> np.ndarray:
+        if source not in self._orders or self._orders[source][0] != epoch:
+            order = self._sources[source].indices
+            keyed(self._seed, "epoch", source, epoch).shuffle(order)
+            self._orders[source] = epoch, order
+        return self._orders[source][1]
+
+
+def one_pass(sources: Sequence[Subset], seconds: float) -> list[list[Pick]]:
+    """Every example once, in batches of about `seconds`."""
+    batches: list[list[Pick]] = []
+    total = seconds
+    for source, subset in enumerate(sources):
+        for row in subset.indices.tolist():
+            if total >= seconds:
+                batches.append([])
+                total = 0.0
+            batches[-1].append(Pick(source, row, float(subset.store.seconds[row])))
+            total += batches[-1][-1].seconds
+    return batches
+
+
+def deal(batch: Sequence[Pick], parts: int) -> list[list[Pick]]:
+    """Split a batch into `parts` of nearly equal duration. Some are empty if it has fewer examples."""
+    hands: list[list[Pick]] = [[] for _ in range(parts)]
+    loads = [(0.0, part) for part in range(parts)]
+    for pick in sorted(batch, key=lambda pick: -pick.seconds):
+        load, part = loads[0]
+        hands[part].append(pick)
+        heapq.heapreplace(loads, (load + pick.seconds, part))
+    return hands
 
 
 class Voices:
-    """Finds another recording by the same speaker among `indices`, given a speaker and an id key for every row."""
+    """Finds another recording by the same speaker in `pool`, which lists rows in the order of their `speakers`."""
 
-    def __init__(self, speakers: np.ndarray, keys: np.ndarray, indices: np.ndarray) -> None:
+    def __init__(self, speakers: np.ndarray, keys: np.ndarray, pool: np.ndarray) -> None:
         self._speakers, self._keys = speakers, keys
-        named = indices[speakers[indices] != NO_SPEAKER]
-        self._pool = named[np.argsort(speakers[named], kind="stable")]
-        self._pool_speakers = speakers[self._pool]
+        self._pool = pool[bisect_right(pool, NO_SPEAKER, key=speakers.__getitem__) :]
 
-    @property
-    def can_teach(self) -> bool:
+    @staticmethod
+    def can_teach(corpora: Sequence["Voices"]) -> bool:
         """Whether a prompt would tell a model anything: there are several speakers, and one has two recordings."""
-        return 1 < len(np.unique(self._pool_speakers)) < len(self._pool)
+        pools = [voices._speakers[voices._pool] for voices in corpora if len(voices._pool)]
+        several = len({int(pool[end]) for pool in pools for end in (0, -1)}) > 1
+        return several and any((pool[1:] == pool[:-1]).any() for pool in pools)
 
     def pick(self, index: int, rng: np.random.Generator) -> int | None:
-        speaker = self._speakers[index]
-        first, last = np.searchsorted(self._pool_speakers, [speaker, speaker + 1])
+        speaker, key = self._speakers[index], self._speakers.__getitem__
+        first, last = bisect_left(self._pool, speaker, key=key), bisect_right(self._pool, speaker, key=key)
         if first == last:
             return None
         for place in rng.choice(last - first, size=min(2, last - first), replace=False):

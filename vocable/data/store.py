@@ -1,7 +1,12 @@
-"""The token store: a tokenized corpus as memory-mapped safetensors shards, with an index."""
+"""The token store: a tokenized corpus as memory-mapped safetensors shards, with an index.
+
+What a sampler needs of every example is copied into one file of columns, so that opening a store reads no shard.
+"""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -14,8 +19,9 @@ from safetensors.torch import save_file
 from torch.utils.data import Dataset
 
 from vocable.errors import VocableError
-from vocable.files import PathLike, atomic, versioned_json, write_json
+from vocable.files import PathLike, atomic, remove_partial_files, versioned_json, write_json
 from vocable.noise import stable_hash
+from vocable.text import split_words
 from vocable.tokens import Tokens
 
 FORMAT = 1
@@ -23,7 +29,8 @@ INDEX = "store.json"
 NO_SPEAKER = -1
 
 _OPEN_SHARDS = 256
-_SHARD_PATTERN = "shard-*.safetensors"
+_COLUMNS = ("keys", "speakers", "copies", "seconds")
+_WITNESSES = 3  # for each trait, so that one is left when others are held out or too long
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,11 @@ class Index:
     options: dict[str, Any] = field(default_factory=dict)  # of alignment and augmentation
     complete: bool = False
 
+    @property
+    def digest(self) -> str:
+        """A hash of the store's contents."""
+        return f"{stable_hash(*self.shards):016x}"
+
     @classmethod
     def read(cls, folder: Path) -> "Index":
         with versioned_json(folder / INDEX, FORMAT) as fields:
@@ -56,9 +68,6 @@ class Index:
 
     def write(self, folder: Path) -> None:
         write_json(folder / INDEX, {"format": FORMAT, **asdict(self)})
-        if self.complete:
-            for stale in set(folder.glob(_SHARD_PATTERN)) - {shard_path(folder, name) for name in self.shards}:
-                stale.unlink()
 
 
 def is_store(path: Path) -> bool:
@@ -70,7 +79,11 @@ def speaker_key(speaker: str | None) -> int:
 
 
 def shard_path(folder: Path, name: str) -> Path:
-    return folder / _SHARD_PATTERN.replace("*", name)
+    return folder / f"shard-{name}.safetensors"
+
+
+def _columns_path(folder: Path, index: Index) -> Path:
+    return folder / f"columns-{index.digest}.safetensors"
 
 
 def write_shard(path: Path, examples: Sequence[Example]) -> None:
@@ -91,8 +104,49 @@ def write_shard(path: Path, examples: Sequence[Example]) -> None:
         tensors["codes"] = joined.short() if joined.max() < 2**15 else joined.int()
     else:
         tensors["latents"] = torch.cat([e.tokens.latents for e in examples if e.tokens.latents is not None])
+    firsts: dict[str, int] = {}
+    for row, example in enumerate(examples):
+        if not example.copy:
+            firsts |= dict.fromkeys(_traits(example) - firsts.keys(), row)
     with atomic(path) as scratch:
-        save_file(tensors, scratch)
+        save_file(tensors, scratch, {"traits": json.dumps(firsts, sort_keys=True)})
+
+
+def finish_store(folder: Path, index: Index) -> None:
+    """Gather the columns of the shards that `index` lists, mark it complete, and delete what it no longer uses."""
+    paths, columns_path = [shard_path(folder, name) for name in index.shards], _columns_path(folder, index)
+    if not columns_path.exists():
+        witnesses: dict[str, list[int]] = defaultdict(list)
+        parts, starts = defaultdict(list), [0]
+        for path in paths:
+            with _reading(folder), safe_open(path, "pt") as shard:
+                for name in _COLUMNS:
+                    parts[name].append(shard.get_tensor(name).clone())
+                for trait, row in json.loads(shard.metadata()["traits"]).items():
+                    if len(witnesses[trait]) < _WITNESSES:
+                        witnesses[trait].append(starts[-1] + row)
+            starts.append(starts[-1] + len(parts["keys"][-1]))
+        columns = {name: torch.cat(parts[name]) for name in _COLUMNS}
+        columns["by_speaker"] = columns["speakers"].argsort(stable=True).int()
+        columns["witnesses"] = torch.tensor(sorted({row for rows in witnesses.values() for row in rows}))
+        columns["starts"], columns["bytes"] = torch.tensor(starts), torch.tensor([p.stat().st_size for p in paths])
+        with atomic(columns_path) as scratch:
+            save_file(columns, scratch)
+    index.complete = True
+    index.write(folder)
+    for stale in {*folder.glob("shard-*.safetensors"), *folder.glob("columns-*.safetensors")} - {*paths, columns_path}:
+        stale.unlink()
+    remove_partial_files(folder)
+
+
+def _traits(example: Example) -> set[str]:
+    """What about an example can matter to a whole run, however rare: its characters, and what it lacks."""
+    words = example.tokens.words
+    if words is None:
+        lack = "no times" if split_words(example.text or "", example.language) else "no words"
+    else:
+        lack = "too few steps" if len(words) > example.tokens.steps else "nothing"
+    return {f"{example.language} {trait}" for trait in {*(example.text or ""), lack}}
 
 
 def _describe(example: Example) -> dict[str, Any]:
@@ -109,13 +163,25 @@ def _describe(example: Example) -> dict[str, Any]:
 
 
 @lru_cache(_OPEN_SHARDS)
-def _open(path: Path, modified: int) -> Any:
-    """Map a shard. The time is part of the key, so that a rewritten file is mapped anew."""
+def _open(path: Path, made: int) -> Any:
+    """Map a shard. The store's time of making is part of the key, so that a rewritten one is mapped anew."""
     return safe_open(path, "pt")
 
 
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise VocableError(f"The store {folder} is damaged ({error}). Delete and prepare it again.") from error
+
+
 class Store(Dataset[Example]):
-    """A prepared corpus. `keys`, `speakers`, `copies` and `seconds` are arrays with an entry for each example."""
+    """A prepared corpus. `keys`, `speakers`, `copies` and `seconds` are arrays with an entry for each example.
+
+    `by_speaker` lists the examples speaker by speaker. `witnesses` is a few that between them have every language and
+    character, and lack whatever any example lacks: they stand in for a pass over a large store.
+    """
 
     def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder)
@@ -124,17 +190,16 @@ class Store(Dataset[Example]):
         self.index = Index.read(self.folder)
         if not self.index.complete:
             raise VocableError(f"The store {self.folder} is unfinished. Run the same `vocable prepare` again.")
-        paths = [shard_path(self.folder, name).absolute() for name in self.index.shards]
-        try:
-            self._shards = [(path, path.stat().st_mtime_ns) for path in paths]
-            columns = [
-                [_open(*shard).get_tensor(name).numpy() for name in ("keys", "speakers", "copies", "seconds")]
-                for shard in self._shards
-            ]
-        except (OSError, SafetensorError) as error:
-            raise VocableError(f"The store {self.folder} is damaged ({error}). Delete and prepare it again.") from error
-        self.keys, self.speakers, self.copies, self.seconds = map(np.concatenate, zip(*columns, strict=True))
-        self._starts = np.cumsum([0, *(len(keys) for keys, *_ in columns)])
+        self._root, path = self.folder.absolute(), _columns_path(self.folder, self.index)
+        with _reading(self.folder), safe_open(path, "pt") as file:
+            self._made = path.stat().st_mtime_ns
+            self.keys, self.speakers, self.copies, self.seconds = (file.get_tensor(n).numpy() for n in _COLUMNS)
+            self.by_speaker, self.witnesses, self._starts, sizes = (
+                file.get_tensor(name).numpy() for name in ("by_speaker", "witnesses", "starts", "bytes")
+            )
+            for name, size in zip(self.index.shards, sizes, strict=True):
+                if (shard := shard_path(self.folder, name)).stat().st_size != size:
+                    raise OSError(f"{shard.name} has the wrong size")
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -145,7 +210,9 @@ class Store(Dataset[Example]):
     def __getitem__(self, index: int) -> Example:
         index = range(len(self))[index]
         number = int(np.searchsorted(self._starts, index, side="right")) - 1
-        shard, row = _open(*self._shards[number]), index - int(self._starts[number])
+        with _reading(self.folder):
+            shard = _open(shard_path(self._root, self.index.shards[number]), self._made)
+        row = index - int(self._starts[number])
 
         def cut(name: str, offsets: str) -> torch.Tensor:
             start, end = shard.get_slice(offsets)[row : row + 2].tolist()

@@ -1,6 +1,6 @@
 """The preallocated key-value cache, with a slot for each row of a running batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from vocable.layers.packing import Packing, visible
 
 _FIRST_CAPACITY = 256
+_INPUTS = -1  # the layer under which `run_padded` keeps its inputs
 
 
 class Cache:
@@ -67,3 +68,9 @@ class _Extension(Packing):
         return self._unpad(
             F.scaled_dot_product_attention(self._pad(query), keys, values, mask, scale=scale, enable_gqa=True)
         )
+
+    def run_padded(self, model: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        """Such a model has no keys to keep here, so it reads each row from the start again."""
+        stored = self._cache.layer(_INPUTS, inputs[:, None])[0, : self._shape[0], 0]
+        stored[self._rows, self.positions] = inputs
+        return model(stored[:, : self._keys])[self._rows, self.positions]

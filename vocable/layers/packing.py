@@ -1,11 +1,13 @@
 """Sequences of different lengths laid end to end, and causal attention that keeps them apart."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from vocable.layers.varlen import attend_varlen, attention_kernel
 
 
 def count_within(lengths: Sequence[int]) -> Tensor:
@@ -20,14 +22,18 @@ class Packing:
         """`rows` places each sequence in the padded form that attention uses; by default they keep their order."""
         rows = range(len(lengths)) if rows is None else rows
         self._shape = (max(rows) + 1, max(lengths))
-        self._rows = torch.from_numpy(np.repeat(rows, lengths)).to(device)
-        self.positions = count_within(lengths).to(device)
+        self._rows = torch.from_numpy(np.repeat(rows, lengths)).to(device, non_blocking=True)
+        self._borders = torch.tensor([0, *lengths]).cumsum(0).int().to(device, non_blocking=True)
+        self.positions = count_within(lengths).to(device, non_blocking=True)
         self._places = self._rows * self._shape[1] + self.positions
 
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         """[total, heads, width] in and out. A position sees itself and the last `window` - 1 of its own sequence."""
+        kernel = attention_kernel(value.device, value.dtype, value.shape[-1])
+        if kernel != "sdpa":
+            return attend_varlen(kernel, query, key, value, self._borders, self._shape[1], scale, window)
         mask = None
         if window is not None and window < self._shape[1]:
             places = torch.arange(self._shape[1], device=query.device)
@@ -38,6 +44,10 @@ class Packing:
                 query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=True
             )
         )
+
+    def run_padded(self, model: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        """Apply to [total, width] a causal `model` of [rows, length, width] that cannot keep packed sequences apart."""
+        return self._unpad(model(self._pad(inputs[:, None])[:, 0])[:, None])[:, 0]
 
     def _pad(self, packed: Tensor) -> Tensor:
         """[total, heads, width] to [rows, heads, longest, width]."""

@@ -50,6 +50,11 @@ class ModelConfig:
     gaussian: GaussianConfig = field(default_factory=GaussianConfig)
     flow: FlowConfig = field(default_factory=FlowConfig)
 
+    @property
+    def writes(self) -> bool:
+        """Whether any trained layout has text targets."""
+        return "asr" in self.layouts.trained
+
     def check(self) -> None:
         """Refuse settings that contradict each other."""
         if not self.layouts.trained:

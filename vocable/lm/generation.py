@@ -129,7 +129,7 @@ class Generation:
     def _step(self, asks: Many[_Ask], packing: Packing) -> list[_Reply]:
         model = self._model
         with autocast(model.device, self._precision):
-            hidden = model.hidden(pack([ask.inputs for ask in asks]), packing)
+            hidden = model.hidden(pack([ask.inputs for ask in asks]).to(model.device), packing)
             hidden = hidden[[end - 1 for end in accumulate(map(len, asks))]]
             replies = [_Reply(stop) for stop in model.stop_logits(hidden).sigmoid().tolist()]
 

@@ -15,7 +15,7 @@ from vocable.lm.heads.base import SpeechHead, Targets
 from vocable.lm.heads.codes import CodesHead
 from vocable.lm.heads.flow import FlowHead
 from vocable.lm.heads.gaussian import GaussianHead
-from vocable.lm.sequence import COUNTS, MARKER_SLOTS, NO_TEXT, Sequence, pack, split_targets
+from vocable.lm.sequence import COUNTS, MARKER_SLOTS, NO_TEXT, Packed
 from vocable.lm.space import SpeechSpace
 from vocable.noise import Noise
 from vocable.pretrained.backbone import Backbone
@@ -40,52 +40,50 @@ class SpeechLM(nn.Module):
         self.markers = nn.Embedding(MARKER_SLOTS, backbone.width)
         self.counts = nn.Embedding(2 * COUNTS, backbone.width)
         self.adapter = nn.Linear(self.space.width, backbone.width, bias=False)
-        # These start at the scale of the backbone's own embeddings.
-        scale = float(backbone.embed(torch.arange(2)).detach().std())
-        nn.init.normal_(self.markers.weight, std=scale)
-        nn.init.normal_(self.counts.weight, std=scale)
-        nn.init.normal_(self.adapter.weight, std=scale / self.space.width**0.5)
+        if corpus is not None:  # These start at the scale of the backbone's own embeddings.
+            scale = float(backbone.embed(torch.arange(min(1024, backbone.vocabulary_size))).detach().std())
+            nn.init.normal_(self.markers.weight, std=scale)
+            nn.init.normal_(self.counts.weight, std=scale)
+            nn.init.normal_(self.adapter.weight, std=scale / self.space.width**0.5)
 
     @property
     def device(self) -> torch.device:
-        return self.markers.weight.device
+        return self.space.mean.device
 
-    def hidden(self, packed: Sequence, packing: Packing, noise: Noise | None = None) -> Tensor:
+    def hidden(self, packed: Packed, packing: Packing, noise: Noise | None = None) -> Tensor:
         """[positions, width]. With `noise`, speech inputs are corrupted as for training."""
-        markers, counts, text = torch.tensor([packed.markers, packed.counts, packed.text], device=self.device)
+        markers, counts, text = packed.inputs
         vectors = self.head.vectors(self._steps(packed))
         if noise is not None:
             vectors = self.space.corrupt(vectors, noise)
         inputs = self.backbone.embed(text.clamp(min=0)) * (text != NO_TEXT)[:, None]
         inputs = inputs + self.markers(markers) + self.counts(counts)
-        speech_at = torch.tensor(packed.speech_at, dtype=torch.long, device=self.device)
-        return self.backbone(inputs.index_add(0, speech_at, self.adapter(vectors).to(inputs.dtype)), packing)
+        return self.backbone(inputs.index_add(0, packed.speech_at, self.adapter(vectors).to(inputs.dtype)), packing)
 
-    def forward(
-        self, sequences: Many[Sequence], generators: Many[np.random.Generator], train_step: int = 0
-    ) -> dict[str, Tensor]:
+    def forward(self, packed: Packed, generators: Many[np.random.Generator], train_step: int = 0) -> dict[str, Tensor]:
         """Loss terms, each with one value per target. Each sequence draws noise from its own generator.
 
         In evaluation mode the inputs stay clean, and the speech head's `score` comes too.
         """
-        packed = pack(sequences)
-        input_noise = Noise(generators, [len(sequence.speech_at) for sequence in sequences], self.device)
-        packing = Packing([len(sequence) for sequence in sequences], self.device)
-        hidden = self.hidden(packed, packing, input_noise if self.training else None)
+        input_noise = Noise(generators, packed.steps_heard, self.device) if self.training else None
+        hidden = self.hidden(packed, Packing(packed.lengths, self.device), input_noise)
 
-        # Every head runs even without targets, so that each parameter gets a gradient at every step.
-        places, ids = split_targets(packed.text_targets, self.device)
-        terms = {"text": F.cross_entropy(self.backbone.logits(hidden[places]).float(), ids, reduction="none")}
+        # Each trained head runs even without targets, so that every rank has a gradient for every parameter.
+        terms = {}
+        if self.config.writes:
+            places, ids = packed.text_targets
+            terms["text"] = self.backbone.text_losses(hidden.index_select(0, places), ids)
 
-        places, stops = split_targets(packed.stop_targets, self.device)
-        stop = F.binary_cross_entropy_with_logits(self.stop_logits(hidden[places]), stops.float(), reduction="none")
+        places, stops = packed.stop_targets
+        logits = self.stop_logits(hidden.index_select(0, places))
+        stop = F.binary_cross_entropy_with_logits(logits, stops.float(), reduction="none")
         terms["stop"] = self.config.stop_weight * stop
 
-        places, indices = split_targets(packed.speech_targets, self.device)
-        counts = [len(sequence.speech_targets) for sequence in sequences]
-        steps, noise = self._steps(packed)[indices], Noise(generators, counts, self.device)
-        terms |= self.head.loss(hidden[places], Targets(steps, count_within(counts).to(self.device), noise, train_step))
-        return terms if self.training else terms | {"score": self.head.score(hidden[places], steps)}
+        places, indices = packed.speech_targets
+        hidden, steps, counts = hidden.index_select(0, places), self._steps(packed)[indices], packed.steps_predicted
+        earlier = count_within(counts).to(self.device, non_blocking=True)
+        terms |= self.head.loss(hidden, Targets(steps, earlier, Noise(generators, counts, self.device), train_step))
+        return terms if self.training else terms | {"score": self.head.score(hidden, steps)}
 
     def voice_prompt(self, tokens: Tokens) -> Tensor:
         return self.space.steps(tokens)[: voice_steps(self.config, self.space.tokenizer)]
@@ -94,17 +92,9 @@ class SpeechLM(nn.Module):
         """[n]: whether the step just heard was the last."""
         return self.stop(hidden)[:, 0].float()
 
-    def matrices(self) -> list[nn.Parameter]:
-        """The weights of the inner linear layers, which are the ones that Muon suits."""
-        return [
-            parameter
-            for name, parameter in self.named_parameters()
-            if parameter.ndim == 2 and (".layers." in name or ".blocks." in name) and "postnet" not in name
-        ]
-
-    def _steps(self, packed: Sequence) -> Tensor:
-        if packed.speech:
-            return torch.cat(packed.speech)
+    def _steps(self, packed: Packed) -> Tensor:
+        if packed.speech is not None:
+            return packed.speech
         if self.space.levels:
             return torch.zeros(0, self.space.levels, dtype=torch.long, device=self.device)
         return torch.zeros(0, self.space.width, device=self.device)

@@ -1,20 +1,25 @@
 """A trained model as a folder: weights, settings and vocabulary, and no code."""
 
+import shutil
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import torch
+from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
-from safetensors.torch import load_model, save_model
+from safetensors.torch import load_model, save_file
 
 from vocable.errors import VocableError
-from vocable.files import atomic, versioned_json, write_json
+from vocable.files import PathLike, atomic, versioned_json, write_json
 from vocable.lm.config import ModelConfig
 from vocable.lm.model import SpeechLM
 from vocable.pretrained.backbone import Backbone
+from vocable.pretrained.hub import fetching
+from vocable.pretrained.lora import merged_weights
 from vocable.settings import parse
 from vocable.text import Vocabulary, load_vocabulary
-from vocable.tokenizers import load_tokenizer
+from vocable.tokenizers import Tokenizer
 
 FORMAT = 1
 DESCRIPTION = "model.json"
@@ -32,44 +37,80 @@ class CorpusFacts:
 
 
 @dataclass(frozen=True)
+class Description:
+    """All of a saved model but its weights and vocabulary."""
+
+    folder: Path
+    config: ModelConfig
+    corpus: CorpusFacts
+    fingerprint: str
+    backbone: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Description":
+        with versioned_json(folder / DESCRIPTION, FORMAT) as saved:
+            config, corpus = parse(ModelConfig, saved["settings"]), CorpusFacts(**saved["corpus"])
+            return cls(folder, config, corpus, saved["fingerprint"], saved["backbone"])
+
+    def build(self, tokenizer: Tokenizer, config: ModelConfig | None = None) -> "Trained":
+        """The model on the CPU, with weights that have yet to be loaded. A `config` given must have the same shapes."""
+        if tokenizer.fingerprint != self.fingerprint:
+            raise VocableError(
+                f"The model {self.folder} was trained on other weights of the tokenizer '{self.config.tokenizer}'. "
+                f"Set 'tokenizer' in {self.folder / DESCRIPTION} to a folder with the original ones."
+            )
+        with torch.random.fork_rng(devices=[]):
+            model = SpeechLM(config or self.config, Backbone.from_description(self.backbone), tokenizer)
+        return Trained(model, load_vocabulary(self.folder / VOCABULARY), self.corpus)
+
+    def load(self, tokenizer: Tokenizer, config: ModelConfig | None = None) -> "Trained":
+        trained, path = self.build(tokenizer, config), self.folder / WEIGHTS
+        try:
+            load_model(trained.model, path)
+        except (OSError, SafetensorError, RuntimeError) as error:
+            cause = str(error).strip().splitlines()[-1].strip()
+            raise VocableError(f"{path} is missing or damaged ({cause}). Restore it.") from error
+        return trained
+
+
+@dataclass(frozen=True)
 class Trained:
     model: SpeechLM
     vocabulary: Vocabulary
     corpus: CorpusFacts
 
-    def save(self, folder: Path) -> None:
-        """Write the weights and their description into `folder`, beside the vocabulary."""
-        config = self.model.config
-        with atomic(folder / WEIGHTS) as scratch:
-            save_model(self.model, str(scratch))
+    def describe(self, folder: Path) -> None:
+        """Write all but the weights, which is what stays the same while a model trains."""
+        shutil.rmtree(folder / VOCABULARY, ignore_errors=True)
+        with atomic(folder / VOCABULARY) as scratch:
+            self.vocabulary.save(scratch)
         names = [field.name for field in fields(ModelConfig)]
         description = {
             "format": FORMAT,
             "fingerprint": self.model.space.tokenizer.fingerprint,
-            "settings": {name: value for name, value in asdict(config).items() if name in names},
+            "settings": {name: value for name, value in asdict(self.model.config).items() if name in names},
             "corpus": asdict(self.corpus),
             "backbone": self.model.backbone.describe(),
         }
         write_json(folder / DESCRIPTION, description)
 
-    @classmethod
-    def load(cls, folder: Path, device: torch.device, precision: str = "fp32") -> "Trained":
-        if not (folder / DESCRIPTION).is_file():
-            raise VocableError(f"{folder} holds no trained model. Give a run folder that has reached a checkpoint.")
-        with versioned_json(folder / DESCRIPTION, FORMAT) as description:
-            config, corpus = parse(ModelConfig, description["settings"]), CorpusFacts(**description["corpus"])
-            fingerprint, backbone = description["fingerprint"], description["backbone"]
-        tokenizer = load_tokenizer(config.tokenizer, device, precision)
-        if tokenizer.fingerprint != fingerprint:
-            raise VocableError(
-                f"The model {folder} was trained on other weights of the tokenizer '{config.tokenizer}'. "
-                f"Set 'tokenizer' in {folder / DESCRIPTION} to a folder with the original ones."
-            )
-        with torch.random.fork_rng(devices=[]):
-            model = SpeechLM(config, Backbone.from_description(backbone), tokenizer)
-        try:
-            load_model(model, folder / WEIGHTS)
-        except (OSError, SafetensorError, RuntimeError) as error:
-            cause = str(error).strip().splitlines()[-1].strip()
-            raise VocableError(f"{folder / WEIGHTS} is missing or damaged ({cause}). Restore it.") from error
-        return cls(model.to(device).eval(), load_vocabulary(folder / VOCABULARY), corpus)
+    def save(self, folder: Path) -> None:
+        if not (folder / DESCRIPTION).exists():
+            self.describe(folder)
+        with atomic(folder / WEIGHTS) as scratch:
+            save_file(merged_weights(self.model), scratch)
+
+
+def find_model(name: PathLike) -> Description:
+    """The model in a run folder, in a copy of its files, or under a Hub id."""
+    name, folder = str(name), Path(name)
+    if not folder.is_dir():
+        if name.count("/") != 1 or name.startswith(("/", ".")) or folder.parent.is_dir():
+            raise VocableError(f"There is no model folder {name}. Give a run folder or a Hub id.")
+        with fetching("model", name):
+            folder = Path(snapshot_download(name, allow_patterns=[DESCRIPTION, WEIGHTS, f"{VOCABULARY}/*"]))
+    if not (folder / DESCRIPTION).is_file():
+        raise VocableError(f"{folder} holds no trained model. Give a run folder that has reached a checkpoint.")
+    if not (folder / WEIGHTS).is_file():
+        raise VocableError(f"{folder / WEIGHTS} is missing. A run writes it at its first checkpoint.")
+    return Description.read(folder)

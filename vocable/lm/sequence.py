@@ -1,10 +1,12 @@
 """What the model reads and predicts, position by position."""
 
+from collections.abc import Mapping
 from collections.abc import Sequence as Many
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from itertools import accumulate
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -66,23 +68,49 @@ def _count(first: int, length: int) -> list[int]:
     return [min(count, COUNTS - 1) for count in range(first, first + length)]
 
 
-def pack(sequences: Many[Sequence]) -> Sequence:
-    """The sequences end to end, as one."""
-    packed = Sequence()
-    for start, sequence in zip(accumulate(map(len, sequences), initial=0), sequences, strict=False):
-        steps = len(packed.speech_at)
-        packed.markers += sequence.markers
-        packed.counts += sequence.counts
-        packed.text += sequence.text
-        packed.speech += sequence.speech
-        packed.speech_at += [start + place for place in sequence.speech_at]
-        packed.text_targets |= {start + place: target for place, target in sequence.text_targets.items()}
-        packed.stop_targets |= {start + place: target for place, target in sequence.stop_targets.items()}
-        packed.speech_targets |= {start + place: steps + target for place, target in sequence.speech_targets.items()}
-    return packed
+@dataclass(frozen=True)
+class Packed:
+    """Sequences end to end, as tensors. Targets are [2, n]: their positions, and the targets."""
+
+    lengths: list[int]
+    steps_heard: list[int]  # how many speech steps each sequence holds
+    steps_predicted: list[int]  # and how many are its targets
+    inputs: Tensor  # [3, positions]: markers, counts and text
+    speech_at: Tensor
+    speech: Tensor | None  # [steps, ...]
+    text_targets: Tensor
+    stop_targets: Tensor
+    speech_targets: Tensor  # whose targets index `speech`
+
+    def to(self, device: torch.device) -> "Packed":
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        moved: dict[str, Any] = {name: tensor.to(device, non_blocking=True) for name, tensor in tensors.items()}
+        return replace(self, **moved)
 
 
-def split_targets(targets: dict[int, int] | dict[int, bool], device: torch.device) -> tuple[Tensor, Tensor]:
-    """The positions that have a target, and those targets."""
-    places, values = torch.tensor([list(targets), list(targets.values())], dtype=torch.long, device=device)
-    return places, values
+def pack(sequences: Many[Sequence]) -> Packed:
+    whole = Sequence()
+    for sequence in sequences:
+        start, steps = len(whole), len(whole.speech_at)
+        whole.markers += sequence.markers
+        whole.counts += sequence.counts
+        whole.text += sequence.text
+        whole.speech += sequence.speech
+        whole.speech_at += [start + place for place in sequence.speech_at]
+        whole.text_targets |= {start + place: target for place, target in sequence.text_targets.items()}
+        whole.stop_targets |= {start + place: target for place, target in sequence.stop_targets.items()}
+        whole.speech_targets |= {start + place: steps + target for place, target in sequence.speech_targets.items()}
+    targets: list[Mapping[int, int]] = [whole.text_targets, whole.stop_targets, whole.speech_targets]
+    return Packed(
+        [len(sequence) for sequence in sequences],
+        [len(sequence.speech_at) for sequence in sequences],
+        [len(sequence.speech_targets) for sequence in sequences],
+        _integers([whole.markers, whole.counts, whole.text]),
+        _integers(whole.speech_at),
+        torch.cat(whole.speech) if whole.speech else None,
+        *(_integers([list(each), list(each.values())]) for each in targets),
+    )
+
+
+def _integers(values: list[Any]) -> Tensor:
+    return torch.from_numpy(np.array(values, np.int64))  # NumPy reads a list several times as fast as torch does.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from vocable.settings import bounded
 from vocable.tokenizers import Tokenizer
 from vocable.tokens import Tokens
 
+_FIT_EXAMPLES = 64  # held at once
 _FAINTEST_VARIANCE = 1e-6  # relative to the strongest direction; below it there is only rounding error to amplify
 
 
@@ -36,15 +38,15 @@ class SpeechSpace(nn.Module):
         super().__init__()
         full = tokenizer.spec.width
         self.config, self.levels, self.width = config, levels, config.width or full
-        # In a tuple, so that the tokenizer's weights are neither trained nor saved with the model's.
-        self._tokenizer = (tokenizer,)
+        # Behind a function, so that the tokenizer's weights are not trained, saved or copied with the model's.
+        self._tokenizer = lambda: tokenizer
         self.register_buffer("mean", torch.zeros(full))
         self.register_buffer("project", torch.eye(full, self.width))
         self.register_buffer("restore", torch.eye(self.width, full))
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return self._tokenizer[0]
+        return self._tokenizer()
 
     @property
     def frame_rate(self) -> float:
@@ -53,10 +55,15 @@ class SpeechSpace(nn.Module):
 
     @torch.no_grad()
     def fit(self, corpus: Iterable[Tokens]) -> None:
-        latents = torch.cat([self._latents(tokens) for tokens in corpus])
-        self.mean.copy_(latents.mean(0))
-        latents = (latents - self.mean).double()
-        variances, directions = torch.linalg.eigh(latents.T @ latents / len(latents))
+        count, total = 0, torch.zeros_like(self.mean).double()
+        products = total.outer(total)
+        values = (tokens.values for tokens in corpus)
+        while chunk := list(islice(values, _FIT_EXAMPLES)):
+            latents = self._latents(torch.cat(chunk)).double()
+            count, total, products = count + len(latents), total + latents.sum(0), products + latents.T @ latents
+        mean = total / count
+        self.mean.copy_(mean)
+        variances, directions = torch.linalg.eigh(products / count - mean.outer(mean))
         variances, directions = variances.flip(0)[: self.width], directions.flip(1)[:, : self.width]
         variances = variances.clamp(min=_FAINTEST_VARIANCE * max(float(variances[0]), _FAINTEST_VARIANCE))
         scale = variances ** (self.config.whitening / 2)
@@ -74,13 +81,17 @@ class SpeechSpace(nn.Module):
         vectors = _multiply(self.tokenizer.dequantize(one_level_varies).to(self.project), self.project)
         return vectors - vectors.mean(1, keepdim=True)
 
-    @torch.no_grad()
     def steps(self, tokens: Tokens) -> Tensor:
-        if not self.levels:
-            return _multiply(self._latents(tokens) - self.mean, self.project)
-        if tokens.codes is None or tokens.codes.shape[1] < self.levels:
+        if self.levels and (tokens.codes is None or tokens.codes.shape[1] < self.levels):
             raise VocableError(f"This model needs tokens with {self.levels} levels of codes. Encode the audio again.")
-        return tokens.codes[:, : self.levels].to(self.mean.device)
+        return self.convert(tokens.values if self.levels or tokens.latents is None else tokens.latents)
+
+    @torch.no_grad()
+    def convert(self, values: Tensor) -> Tensor:
+        """Steps from a tokenizer's codes [n, levels] or latents [n, width]."""
+        if self.levels:
+            return values[:, : self.levels].to(self.mean.device)
+        return _multiply(self._latents(values) - self.mean, self.project)
 
     def tokens(self, steps: Tensor) -> Tokens:
         hop = self.tokenizer.spec.hop
@@ -95,14 +106,15 @@ class SpeechSpace(nn.Module):
     def corrupt(self, vectors: Tensor, noise: Noise) -> Tensor:
         """Blur [n, width] inputs, so that the model leans on the text and survives its own mistakes. An offset that
         lasts the whole example stands for another voice or microphone."""
-        vectors = vectors + self.config.noise * noise.normal(self.width) + self.config.offset * noise.shared(self.width)
-        return vectors * (noise.uniform(1) >= self.config.dropout)
+        config = self.config
+        if config.noise:
+            vectors = vectors + config.noise * noise.normal(self.width)
+        if config.offset:
+            vectors = vectors + config.offset * noise.shared(self.width)
+        return vectors * (noise.uniform(1) >= config.dropout) if config.dropout else vectors
 
-    def _latents(self, tokens: Tokens) -> Tensor:
-        if tokens.latents is not None:
-            return tokens.latents.to(self.mean)
-        assert tokens.codes is not None
-        return self.tokenizer.dequantize(tokens.codes.to(self.tokenizer.device)).to(self.mean)
+    def _latents(self, values: Tensor) -> Tensor:
+        return (values if values.is_floating_point() else self.tokenizer.dequantize(values)).to(self.mean)
 
 
 def _multiply(rows: Tensor, matrix: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
-"""A run's settings: a preset or YAML file, with overrides."""
+"""A run's settings: a preset or YAML file, then those of the model that it starts from, then overrides."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,39 +11,74 @@ from vocable.data.augment import AugmentConfig
 from vocable.errors import VocableError, unknown
 from vocable.files import PathLike
 from vocable.lm.config import ModelConfig
-from vocable.settings import bounded, choice, parse, read_yaml
+from vocable.lm.saved import Description, find_model
+from vocable.pretrained.backbone import SCRATCH
+from vocable.pretrained.lora import LoraConfig
+from vocable.settings import bounded, choice, flatten, parse, read_yaml
 from vocable.text import language_tag
 from vocable.training.config import TrainConfig
+from vocable.training.run_folder import RunFolder
+
+# The settings, by how their keys begin, that leave the shapes and the meaning of a model's weights as they are.
+_FREE_AFTER_INIT = (
+    *("tokenizer", "language", "max_seconds", "stop_weight", "layouts.", "voice."),
+    *("speech.noise", "speech.offset", "speech.dropout", "flow.draws", "flow.steps", "flow.temperature"),
+    *("gaussian.kl_", "gaussian.flux_", "gaussian.temperature", "codes.train_", "codes.temperature", "codes.top_k"),
+)
 
 
 @dataclass
 class DataConfig:
+    weights: list[float] = field(default_factory=list)
     valid_share: float = bounded(0.02, 0, 0.5)
     too_long: str = choice("refuse", "skip")
     aligner: str | None = None
     shuffle_words: float = bounded(0.0, 0, 1)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
 
+    def __post_init__(self) -> None:
+        if not all(isinstance(weight, float) and 0 < weight < math.inf for weight in self.weights):
+            raise VocableError(f"data.weights must be numbers above 0, not {self.weights}.")
+
 
 @dataclass
 class RunConfig(ModelConfig):
+    init: str | None = None
+    tune: str = choice("full", "frozen", "lora")
+    lora: LoraConfig = field(default_factory=LoraConfig)
     data: DataConfig = field(default_factory=DataConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
 
+    def check(self) -> None:
+        super().check()
+        if self.tune != "full" and self.backbone == SCRATCH and not self.init:
+            raise VocableError(f"tune={self.tune} would leave the backbone random. Set backbone= or init=.")
 
-def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None) -> RunConfig:
-    """A file may start from a preset by naming it under `preset`."""
+
+def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None, run: RunFolder | None = None) -> RunConfig:
+    """A file may start from a preset by naming it under `preset`. A `run` under way stands in for its own parent."""
     path = Path(name)
     if str(name) in PRESETS or not (path.is_file() or path.suffix):
-        layers = _preset(str(name))
+        presets, own = _preset(str(name)), {}
     elif not path.is_file():
         raise VocableError(f"There is no settings file {path}. Give a YAML file or a preset: {', '.join(PRESETS)}.")
     else:
-        layers = _layers(path)
-    config = parse(RunConfig, *layers, overrides or {})
+        *presets, own = _layers(path)
+    config = parse(RunConfig, *presets, own, overrides or {})
+    if config.init:
+        parent = Description.read(run.path) if run and run.under_way else find_model(config.init)
+        config = parse(RunConfig, *presets, asdict(parent.config), own, overrides or {})
+        _check_inherited(config, parent.config)
     config.check()
     config.language = config.language and language_tag(config.language)
     return config
+
+
+def _check_inherited(config: RunConfig, parent: ModelConfig) -> None:
+    given = flatten(asdict(config))
+    for key, value in flatten(asdict(parent)).items():
+        if given[key] != value and not key.startswith(_FREE_AFTER_INIT):
+            raise VocableError(f"{config.init} has {key}={value}, and its weights need that. Leave {key} out.")
 
 
 def _preset(name: str) -> list[dict[str, Any]]:

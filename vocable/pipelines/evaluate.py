@@ -129,7 +129,8 @@ def _speak(
     for language in {item.language for item in items}:
         recogniser.check(language)
     numbers = np.arange(len(items))
-    voices = Voices(np.array([speaker_key(item.speaker) for item in items]), numbers, numbers)
+    speakers = np.array([speaker_key(item.speaker) for item in items])
+    voices = Voices(speakers, numbers, speakers.argsort(kind="stable"))
 
     def voice(number: int) -> Recording | None:
         other = voices.pick(number, keyed(seed, items[number].id)) if model.corpus.takes_voice else None

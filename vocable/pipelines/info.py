@@ -16,10 +16,14 @@ from vocable.audio import Audio
 from vocable.configs import PRESETS
 from vocable.data.manifest import blame, read_manifest
 from vocable.data.store import NO_SPEAKER, Store, is_store
+from vocable.devices import pick_device
 from vocable.errors import VocableError
 from vocable.files import PathLike
+from vocable.layers.varlen import attention_kernel
 from vocable.tokenizers import PRETRAINED, load_tokenizer
 from vocable.tokens import Tokens
+
+_EXTRAS = {"phones": "phonemizer", "demo": "piper", "deepspeed": "deepspeed", "flash": "flash_attn"}
 
 
 def info(target: PathLike | None = None, language: str | None = None) -> dict[str, Any]:
@@ -51,9 +55,10 @@ def _installation() -> dict[str, Any]:
         "fast_paths": {
             "cpu_vectors": torch.backends.cpu.get_cpu_capability(),
             "cpu_bf16": torch.cpu._is_avx512_bf16_supported(),
+            "bf16_attention": attention_kernel(pick_device(), torch.bfloat16, 64),
             "cuda_bf16": bool(gpus) and torch.cuda.is_bf16_supported(including_emulation=False),
         },
-        "extras": {"phones": find_spec("phonemizer") is not None, "demo": find_spec("piper") is not None},
+        "extras": {extra: find_spec(module) is not None for extra, module in _EXTRAS.items()},
         "presets": list(PRESETS),
         "tokenizers": list(PRETRAINED),
     }
@@ -81,7 +86,7 @@ def _store(store: Store) -> dict[str, Any]:
 
 
 def _manifest(path: Path, language: str | None) -> dict[str, Any]:
-    utterances, seconds = read_manifest(path, language), []
+    utterances, seconds = list(read_manifest(path, language)), []
     for utterance in utterances:
         with blame(utterance.where):
             seconds.append(Audio.load(utterance.audio).seconds)

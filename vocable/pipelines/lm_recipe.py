@@ -1,101 +1,122 @@
 """The recipe that trains a language model: one stage, with one update a batch."""
 
-from collections import defaultdict
+from collections.abc import Mapping
+from collections.abc import Sequence as Many
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from vocable.audio import Audio
 from vocable.data.augment import shuffled_phrases
-from vocable.data.sampling import Sampler, Subset, Voices
+from vocable.data.sampling import Pick, Sampler, Voices, one_pass
+from vocable.data.store import Example, Store
+from vocable.errors import VocableError
 from vocable.lm.layouts import SPEAKING, teach
-from vocable.lm.saved import Trained
-from vocable.lm.sequence import Sequence
-from vocable.noise import keyed
-from vocable.pipelines.config import RunConfig
-from vocable.pipelines.lm_examples import text_material, usable_layouts
-from vocable.training.optimizer import Optimizer
+from vocable.lm.model import SpeechLM
+from vocable.lm.saved import Description, Trained
+from vocable.lm.sequence import NO_TEXT, Marker, Packed, Sequence, pack
+from vocable.noise import keyed, stable_hash
+from vocable.pipelines.lm_examples import Reader
+from vocable.pipelines.model import Model
+from vocable.pipelines.run_data import RunData
+from vocable.progress import log
 from vocable.training.recipe import Stage, Update
-
-_MAX_VALID_BATCHES = 100
 
 
 @dataclass(frozen=True)
 class Batch:
-    sequences: list[Sequence]
-    generators: list[np.random.Generator]
+    packed: Packed
+    seeds: list[int]  # of each sequence's noise
     step: int
+    counts: dict[str, float]
 
 
 class LanguageModelRecipe:
-    def __init__(self, config: RunConfig, trained: Trained, train: Subset, valid: Subset) -> None:
-        self._config, self._trained, self.train, self._valid = config, trained, train, valid
-        self._train_voices, self._valid_voices = train.voices, valid.voices
-        self._sampler = Sampler(train.store, train.indices, config.train.batch_seconds, config.train.seed)
+    def __init__(self, trained: Trained, reader: Reader, data: RunData, voices: Many[Voices]) -> None:
+        """`voices` are those of each training corpus."""
+        self.trained, self.data, self._reader, self._config = trained, data, reader, reader.config
+        self._voices = {True: voices, False: [subset.voices for subset in data.validation]}  # by whether training
+        train = self._config.train
         self.module = trained.model
-        optimizer = Optimizer(self.module.parameters(), self.module.matrices(), config.train)
-        self.stages = [Stage(config.train.steps, [Update(optimizer, self._losses)])]
+        self.stages = [Stage(train.steps, [Update(self._losses)])]
+        self.sampler = Sampler(data.training, self._config.data.weights, train.batch_seconds, train.seed)
+        self.validation = one_pass(data.validation, train.batch_seconds)
+        self._flops = self.module.backbone.flops()
 
-    def batch(self, step: int) -> tuple[Batch, float]:
-        indices = next(self._sampler)
-        seconds = float(self.train.store.seconds[indices].sum())
-        return self._batch(self.train, self._train_voices, indices, step), seconds
+    def batch(self, picks: Many[Pick], step: int | None) -> Batch:
+        """Validation has the same layouts and noise every time."""
+        sequences, seeds = [], []
+        for pick in picks:
+            store = self._store(pick, training=bool(step))
+            example, seed = store[pick.row], (self._config.train.seed, step, store.keys[pick.row])
+            try:
+                sequences.append(self._sequence(pick, example, keyed(*seed, example.copy), training=bool(step)))
+                seeds.append(stable_hash(*seed, example.copy, "noise"))
+            except VocableError as error:  # A large store is only surveyed, and one row must not end a long run.
+                log.error("Leaving '%s' out of this step. %s", example.id, error)
+        if not sequences:  # A rank without examples still runs the model, since the others wait for its gradients.
+            sequences, seeds = [Sequence()], [0]
+            sequences[0].add_text([NO_TEXT], Marker.SPEECH)
+        packed = pack(sequences)
+        tokens, text = sum(packed.lengths), packed.text_targets.shape[1]
+        pairs = sum(length * (length + 1) // 2 for length in packed.lengths)
+        flops = sum(cost * count for cost, count in zip(self._flops, (tokens, pairs, text), strict=True))
+        counts = {"text": text, "stop": packed.stop_targets.shape[1], "speech": sum(packed.steps_predicted)}
+        return Batch(packed, seeds, step or self._config.train.steps, {**counts, "tokens": tokens, "flops": flops})
 
-    def validate(self, step: int) -> dict[str, float]:
-        """Each term's mean over held-out targets, with the same layouts and noise every time."""
-        if not len(self._valid):
-            return {}
-        sampler = Sampler(self._valid.store, self._valid.indices, self._config.train.batch_seconds, seed=0)
-        terms, left = defaultdict(list), len(self._valid)
-        for indices in islice(sampler, _MAX_VALID_BATCHES):
-            batch = self._batch(self._valid, self._valid_voices, indices[:left], step=None)
-            for name, values in self.module(batch.sequences, batch.generators, step).items():
-                terms[name].append(values)
-            if (left := left - len(indices)) <= 0:
-                break
-        means = {name: float(joined.mean()) for name, values in terms.items() if len(joined := torch.cat(values))}
-        return {"loss": sum(mean for name, mean in means.items() if name != "score"), **means}
+    def measure(self, model: SpeechLM, batch: Batch, totals: Mapping[str, float]) -> dict[str, Tensor]:
+        terms = {name: term for name, term in self._losses(model, batch, totals).items() if totals[_targets_of(name)]}
+        return {"loss": torch.stack([term for name, term in terms.items() if name != "score"]).sum(), **terms}
 
     def export(self, folder: Path) -> None:
-        self._trained.save(folder)
+        self.trained.save(folder)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"drawn": self._sampler.drawn}
+    def samples(self, folder: Path, count: int) -> list[Audio]:
+        """Held-out texts, as far as there are any. The export speaks them, since a sharded model cannot run alone."""
+        if not self._config.layouts.trained.keys() & SPEAKING:
+            return []
+        spoken: list[Audio] = []
+        try:
+            model = Model(Description.read(folder).load(self.module.space.tokenizer), self._config.train.precision)
+            for example in islice(chain(*self.data.validation, *self.data.training), count):
+                with suppress(VocableError):
+                    spoken.append(model.speak(example.text or "", language=example.language))
+        except torch.OutOfMemoryError:
+            log.warning("There is no room for a second copy of the model to speak samples. Set train.samples=0.")
+        return spoken
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._sampler.drawn = state["drawn"]
+    def _losses(self, model: SpeechLM, batch: Batch, totals: Mapping[str, float]) -> dict[str, Tensor]:
+        packed = batch.packed.to(model.device)
+        if packed.speech is not None:
+            packed = replace(packed, speech=model.space.convert(packed.speech))
+        terms = model(packed, [np.random.default_rng(seed) for seed in batch.seeds], batch.step)
+        return {name: values.sum() / max(totals[_targets_of(name)], 1) for name, values in terms.items()}
 
-    def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        terms = self.module(batch.sequences, batch.generators, batch.step)
-        return {name: values.sum() / max(len(values), 1) for name, values in terms.items()}
+    def _store(self, pick: Pick, training: bool) -> Store:
+        return (self.data.training if training else self.data.validation)[pick.source].store
 
-    def _batch(self, subset: Subset, voices: Voices, indices: list[int], step: int | None) -> Batch:
-        """Without a `step`, the batch is for validation."""
-        store, seed = subset.store, self._config.train.seed
-        generators = [keyed(seed, step, store.keys[index], store.copies[index]) for index in indices]
-        sequences = [
-            self._sequence(subset, voices, index, rng, shuffle=step is not None)
-            for index, rng in zip(indices, generators, strict=True)
-        ]
-        return Batch(sequences, generators, step or 0)
-
-    def _sequence(
-        self, subset: Subset, voices: Voices, index: int, rng: np.random.Generator, shuffle: bool
-    ) -> Sequence:
-        config, space, example = self._config, self.module.space, subset.store[index]
-        layouts = usable_layouts(example, config)
-        weights = np.array(list(layouts.values()))
-        layout = list(layouts)[rng.choice(len(weights), p=weights / weights.sum())]
-
-        material = text_material(example, self._trained.vocabulary, config, space.frame_rate)
-        material = replace(material, speech=space.steps(example.tokens))
-        if layout == "interleaved" and shuffle:
+    def _sequence(self, pick: Pick, example: Example, rng: np.random.Generator, training: bool) -> Sequence:
+        config, reader = self._config, self._reader
+        layouts, material = reader.layouts(example), reader.material(example)
+        weights = np.cumsum(list(layouts.values()))
+        layout = list(layouts)[weights.searchsorted(rng.random() * weights[-1])]
+        if layout == "interleaved" and training:
             material = replace(material, order=shuffled_phrases(len(material.words), config.data.shuffle_words, rng))
-        prompted = layout in SPEAKING and self._trained.corpus.takes_voice and rng.random() < config.voice.share
-        if prompted and (other := voices.pick(index, rng)) is not None:
-            material = replace(material, voice=self.module.voice_prompt(subset.store[other].tokens))
-        return teach(layout, material)
+        if layout in SPEAKING and self.trained.corpus.takes_voice and rng.random() < config.voice.share:
+            other = self._voices[training][pick.source].pick(pick.row, rng)
+            if other is not None:
+                prompt = self._store(pick, training)[other].tokens.values
+                material = replace(material, voice=prompt[: reader.voice_steps])
+        sequence = teach(layout, material)
+        if len(sequence) > reader.max_positions:
+            raise VocableError(f"It takes {len(sequence)} positions, and the backbone has {reader.max_positions}.")
+        return sequence
+
+
+def _targets_of(term: str) -> str:
+    return term if term in ("text", "stop") else "speech"

@@ -2,23 +2,21 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, overload
 
 import torch
-from huggingface_hub import snapshot_download
 from torch import Tensor
 
 from vocable.audio import Audio, AudioLike, as_audio
-from vocable.devices import autocast, pick_device
+from vocable.devices import autocast
 from vocable.errors import VocableError, unknown
 from vocable.files import PathLike
 from vocable.lm.generation import Generation, Output, Pace
 from vocable.lm.layouts import LAYOUTS, SPEAKING, Material, Part
-from vocable.lm.saved import DESCRIPTION, VOCABULARY, WEIGHTS, Trained
-from vocable.pretrained.hub import fetching
+from vocable.lm.saved import Trained, find_model
 from vocable.progress import log
 from vocable.text import base_language, language_tag, split_words
+from vocable.tokenizers import load_tokenizer
 from vocable.tokens import Tokens
 
 MAX_TEXT_CHARACTERS = 20_000
@@ -40,20 +38,10 @@ class Speech(Audio):
         object.__setattr__(self, "stop_reason", stop_reason)
 
 
-def find_model(name: PathLike) -> Path:
-    """The folder of a run, an exported model or a Hub id."""
-    name = str(name)
-    if Path(name).is_dir():
-        return Path(name)
-    if name.count("/") != 1 or name.startswith(("/", ".")) or Path(name).parent.is_dir():
-        raise VocableError(f"There is no model folder {name}. Give a run folder or a Hub id.")
-    with fetching("model", name):
-        return Path(snapshot_download(name, allow_patterns=[DESCRIPTION, WEIGHTS, f"{VOCABULARY}/*"]))
-
-
 def load(model: PathLike, device: str | None = None, precision: str = "fp32") -> "Model":
     """Load a run folder, a copy of its model files, or a Hub id."""
-    return Model(Trained.load(find_model(model), pick_device(device), precision), precision)
+    saved = find_model(model)
+    return Model(saved.load(load_tokenizer(saved.config.tokenizer, device, precision)), precision)
 
 
 def _listed(given: Any) -> list[Any]:
@@ -64,8 +52,9 @@ class Model:
     """Wherever a method takes a list, it runs as one batch, and each item comes out as it would alone."""
 
     def __init__(self, trained: Trained, precision: str = "fp32") -> None:
-        self.lm, self.vocabulary, self.corpus = trained.model, trained.vocabulary, trained.corpus
-        self.config, self.tokenizer = self.lm.config, self.lm.space.tokenizer
+        self.config, self.tokenizer = trained.model.config, trained.model.space.tokenizer
+        self.lm = trained.model.to(self.tokenizer.device).eval()
+        self.vocabulary, self.corpus = trained.vocabulary, trained.corpus
         rate = self.lm.space.frame_rate
         self._pace = Pace(rate, self.corpus.steps_per_id, math.ceil(self.config.max_seconds * rate))
         self._writable = torch.tensor(self.vocabulary.writable, device=self.lm.device)

@@ -1,10 +1,11 @@
 """`prepare`: tokenize a manifest into a store, and time its words."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Callable
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,13 @@ from torch import Tensor
 from vocable.audio import Audio
 from vocable.data.augment import AugmentConfig, perturb
 from vocable.data.manifest import Utterance, blame, read_manifest
-from vocable.data.store import INDEX, Example, Index, Store, is_store, shard_path, write_shard
+from vocable.data.store import INDEX, Example, Index, Store, finish_store, is_store, shard_path, write_shard
 from vocable.errors import VocableError
 from vocable.files import PathLike, check_output_folder
 from vocable.noise import keyed, stable_hash
 from vocable.pretrained.aligner import Aligner, load_aligner
 from vocable.progress import progress_bar
+from vocable.ranks import Ranks, join_ranks
 from vocable.settings import parse
 from vocable.text import split_words, time_words
 from vocable.tokenizers import Tokenizer, load_tokenizer
@@ -56,11 +58,12 @@ def prepare(
 ) -> Store:
     """Tokenize the manifest `data` into the store `out`, with `copies` augmented copies of each recording.
 
-    Run again, it keeps every shard whose rows and audio are unchanged.
+    Run again, it keeps every shard whose rows and audio are unchanged. Under a launcher, the ranks share the work.
     """
     augment = parse(AugmentConfig, {"copies": copies})
+    ranks = join_ranks(tokenizer.device.type if isinstance(tokenizer, Tokenizer) else device)
     if not isinstance(tokenizer, Tokenizer):
-        tokenizer = load_tokenizer(tokenizer, device)
+        tokenizer = load_tokenizer(tokenizer, ranks.device)
 
     def check_same_job(new: Index) -> None:
         old = Index.read(Path(out)) if is_store(Path(out)) else new
@@ -70,33 +73,59 @@ def prepare(
                 f"{out} holds {old.source}, prepared with '{old.tokenizer}' and {old.options}. Choose another --out."
             )
 
-    return build_store(Path(data), Path(out), Preparation(tokenizer, language, align, aligner, augment), check_same_job)
+    how = Preparation(tokenizer, language, align, aligner, augment)
+    return build_store(Path(data), Path(out), how, check_same_job, ranks)
 
 
-def build_store(manifest: Path, out: Path, how: Preparation, check: Callable[[Index], None]) -> Store:
+def build_store(manifest: Path, out: Path, how: Preparation, check: Callable[[Index], None], ranks: Ranks) -> Store:
     """Make, finish or update a store. Before any work, `check` sees the index that it will have, and may refuse."""
-    check_output_folder(out, INDEX)
-    utterances = read_manifest(manifest, how.language)
-    groups = [utterances[start : start + _SHARD_ROWS] for start in range(0, len(utterances), _SHARD_ROWS)]
-    languages = dict(Counter(utterance.language for utterance in utterances).most_common())
-    names = [_shard_name(group, how) for group in groups]
-    index = Index(how.tokenizer.name, how.tokenizer.fingerprint, str(manifest.resolve()), languages, names, how.options)
-    check(index)
+    aligners = cache(lambda language: load_aligner(language, how.aligner, how.tokenizer.device))
+    languages: Counter[str] = Counter()
 
-    todo = {name: group for name, group in zip(names, groups, strict=True) if not shard_path(out, name).exists()}
-    if todo:
-        aligners = cache(lambda language: load_aligner(language, how.aligner, how.tokenizer.device))
-        for utterance in utterances:  # What can be refused without hearing the audio is refused before the long work.
-            with blame(utterance.where):
-                if _given_times(utterance) is None and _words(utterance) and how.align:
-                    aligners(utterance.language)
+    def name_shards() -> dict[int, str]:
+        """Name this rank's share, and meet every refusal that needs no listening before the long work."""
+        names = {}
+        for number, group in enumerate(_groups(manifest, how)):
+            languages.update(utterance.language for utterance in group)
+            if number % ranks.size == ranks.number:
+                names[number] = _shard_name(group, how)
+                for utterance in [] if shard_path(out, names[number]).exists() else group:
+                    with blame(utterance.where):
+                        if _given_times(utterance) is None and _words(utterance) and how.align:
+                            aligners(utterance.language)
+        return names
+
+    ranks.first(lambda: check_output_folder(out, INDEX))
+    named = ChainMap(*ranks.gather(ranks.each(name_shards)))
+    names, tokenizer = [named[number] for number in range(len(named))], how.tokenizer
+    source = str(manifest.resolve())
+    index = Index(tokenizer.name, tokenizer.fingerprint, source, dict(languages.most_common()), names, how.options)
+
+    def begin() -> list[int]:
+        check(index)
         if not is_store(out):  # A finished store stays usable until its update is whole.
             index.write(out)
-        with progress_bar("Tokenizing", sum(map(len, todo.values())), "clip") as bar:
-            for name, group in todo.items():
-                write_shard(shard_path(out, name), _tokenize(group, how, aligners, bar.update))
-    replace(index, complete=True).write(out)
+        return [number for number, name in enumerate(names) if not shard_path(out, name).exists()]
+
+    def tokenize(numbers: set[int]) -> None:
+        if not is_store(out):
+            raise VocableError(f"Rank {ranks.number} cannot see {out}. Choose a folder that all nodes share.")
+        if numbers:
+            clips = sum(min(_SHARD_ROWS, languages.total() - number * _SHARD_ROWS) for number in numbers)
+            with progress_bar("Tokenizing", clips, "clip", shown=ranks.is_first) as bar:
+                for number, group in enumerate(_groups(manifest, how)):
+                    if number in numbers:
+                        write_shard(shard_path(out, names[number]), _tokenize(group, how, aligners, bar.update))
+
+    todo = ranks.first(begin)
+    ranks.each(lambda: tokenize(set(todo[ranks.number :: ranks.size])))
+    ranks.first(lambda: finish_store(out, index))
     return Store(out)
+
+
+def _groups(manifest: Path, how: Preparation) -> Iterator[list[Utterance]]:
+    rows = read_manifest(manifest, how.language)
+    return iter(lambda: list(islice(rows, _SHARD_ROWS)), [])
 
 
 def _shard_name(group: list[Utterance], how: Preparation) -> str:

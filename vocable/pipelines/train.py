@@ -1,113 +1,79 @@
 """`train`: from settings and data to a run folder."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 from vocable.data.manifest import read_manifest
-from vocable.data.sampling import Subset
 from vocable.data.store import is_store
-from vocable.devices import pick_device
 from vocable.errors import VocableError
 from vocable.files import PathLike
-from vocable.lm.model import SpeechLM, voice_steps
-from vocable.lm.saved import DESCRIPTION, VOCABULARY, Trained
-from vocable.noise import keyed
+from vocable.lm.saved import WEIGHTS, Description
 from vocable.pipelines.config import RunConfig, load_config
-from vocable.pipelines.lm_examples import corpus_facts, readable, screen
-from vocable.pipelines.lm_recipe import LanguageModelRecipe
+from vocable.pipelines.lm_examples import SURVEY
+from vocable.pipelines.lm_start import build_recipe
 from vocable.pipelines.run_data import load_data
 from vocable.pretrained.backbone import SCRATCH, Backbone
-from vocable.progress import log
-from vocable.text import build_vocabulary, load_vocabulary
-from vocable.tokenizers import Tokenizer, load_tokenizer
-from vocable.tokens import Tokens
-from vocable.training.loop import Trainer, seeded
+from vocable.ranks import join_ranks
+from vocable.text import build_vocabulary
+from vocable.tokenizers import load_tokenizer
+from vocable.training.config import SINGLE
+from vocable.training.loop import Trainer
 from vocable.training.run_folder import RunFolder
-
-_STATISTICS_SECONDS = 4 * 3600  # of speech, from which the latents' mean and PCA are taken
+from vocable.training.zero import check_zero
 
 
 def train(
     config: PathLike,
-    data: PathLike,
+    data: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
     valid: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """Train the preset or YAML file `config` on a manifest or store, or resume the run in `out`.
+    """Train the preset or YAML file `config` on one or more manifests or stores, or resume the run in `out`.
 
     `overrides` has dotted keys, as in `{"train.steps": 100}`. Returns the last row of metrics, with the data's size.
+    Under a launcher, every rank makes the same call.
     """
-    settings, where, folder = load_config(config, overrides), pick_device(device), RunFolder(Path(out))
-    tokenizer = load_tokenizer(settings.tokenizer, where)
+    ranks, folder = join_ranks(device), RunFolder(Path(out))
+    corpora = [Path(each) for each in data] if isinstance(data, list | tuple) else [Path(str(data))]
+    settings = ranks.each(lambda: load_config(config, overrides, folder))
+    settings.train.check(ranks.size)
+    if not corpora or len(settings.data.weights) not in (0, len(corpora)):
+        raise VocableError(
+            f"There are {len(corpora)} corpora and {len(settings.data.weights)} data.weights. Give one for each."
+        )
+    if settings.train.strategy != SINGLE:
+        ranks.each(lambda: check_zero(settings.train, ranks.device))
+    tokenizer = ranks.each(lambda: load_tokenizer(settings.tokenizer, ranks.device))
     settings.tokenizer = tokenizer.name
     settings.check_tokenizer(tokenizer)
-    with folder.claim():
-        if folder.checkpoints:
-            language = settings.language or folder.read_settings().get("language")
-            folder.check_settings(asdict(replace(settings, language=language)), asdict(RunConfig()))
-        elif (folder.path / DESCRIPTION).exists():
-            raise VocableError(f"{out} holds a model, but no checkpoint to resume it from. Choose another --out.")
-        elif not is_store(Path(data)):
-            _rehearse(settings, Path(data))
-        training, validation = load_data(settings, tokenizer, Path(data), Path(valid) if valid else None, folder)
-        recipe = build_recipe(settings, tokenizer, training, validation, folder)
-        folder.write_settings(asdict(settings))
-        row = Trainer(recipe, settings.train, folder, where).run()
-    return {"run": str(out), "utterances": len(recipe.train.originals), **row}
+    with folder.claim(ranks):
+        resumed = ranks.first(lambda: _check_start(settings, corpora, folder))
+        loaded = load_data(settings, tokenizer, corpora, Path(valid) if valid else None, folder, ranks)
+        recipe = ranks.each(lambda: build_recipe(settings, tokenizer, loaded, resumed))
+        if not resumed:
+            ranks.first(lambda: recipe.trained.describe(folder.path))
+        ranks.first(lambda: folder.write_settings(asdict(settings)))
+        row = Trainer(recipe, settings.train, folder, ranks).run()
+    return {"run": str(out), "utterances": sum(len(subset.originals) for subset in recipe.data.training), **row}
 
 
-def _rehearse(config: RunConfig, manifest: Path) -> None:
-    """Meet any refusal of the text or the backbone now, rather than after hours of tokenizing."""
-    texts = ((row.text, row.language) for row in read_manifest(manifest, config.language) if row.text)
-    build_vocabulary(config.text, texts, config.backbone)
-    if config.backbone != SCRATCH:
-        Backbone.from_pretrained(config.backbone, None)
-
-
-def build_recipe(
-    config: RunConfig, tokenizer: Tokenizer, training: Subset, validation: Subset, folder: RunFolder
-) -> LanguageModelRecipe:
-    """A new model and its recipe. Only the vocabulary of a run under way is read here; its checkpoint has the rest."""
-    if folder.checkpoints:
-        vocabulary = load_vocabulary(folder.path / VOCABULARY)
-    else:
-        texts = ((e.text, e.language) for e in training.originals if e.text)
-        vocabulary = build_vocabulary(config.text, texts, config.backbone)
-        vocabulary.save(folder.path / VOCABULARY)
-
-    with seeded(torch.device("cpu"), config.train.seed):
-        if config.backbone == SCRATCH:
-            backbone = Backbone.from_scratch(config.scratch, vocabulary.size)
-        else:
-            new_size = None if config.text.kind == "backbone" else vocabulary.size
-            backbone = Backbone.from_pretrained(config.backbone, new_size)
-        limits = backbone.max_positions, voice_steps(config, tokenizer)
-        training = screen(training, config, vocabulary, *limits)
-        validation = screen(readable(validation, config, vocabulary), config, vocabulary, *limits)
-        if not len(training):
-            raise VocableError("Every training example is too long. Split the recordings, or raise max_seconds.")
-        model = SpeechLM(config, backbone, tokenizer, _sample(training)).to(tokenizer.device)
-
-    facts = corpus_facts(training, config, vocabulary)
-    log.info(
-        "Training %.1fM parameters on %d utterances (%s), validating on %d.",
-        sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad) / 1e6,
-        len(training.originals),
-        ", ".join(facts.languages),
-        len(validation),
-    )
-    return LanguageModelRecipe(config, Trained(model, vocabulary, facts), training, validation)
-
-
-def _sample(subset: Subset) -> Iterator[Tokens]:
-    indices = keyed("statistics").permutation(subset.indices)
-    enough = np.searchsorted(np.cumsum(subset.store.seconds[indices]), _STATISTICS_SECONDS) + 1
-    return (example.tokens for example in Subset(subset.store, indices[:enough]))
+def _check_start(settings: RunConfig, corpora: Sequence[Path], folder: RunFolder) -> Description | None:
+    """Meet what refusals can be met before hours of tokenizing. Returns the model of a run that is under way."""
+    if folder.under_way:
+        language = settings.language or folder.read_settings().get("language")
+        folder.check_settings(asdict(replace(settings, language=language)), asdict(RunConfig()))
+        return Description.read(folder.path)
+    if (folder.path / WEIGHTS).exists():
+        raise VocableError(f"{folder.path} holds a model, but no checkpoint to resume it from. Choose another --out.")
+    if not settings.init and (manifests := [path for path in corpora if not is_store(path)]):
+        rows = (row for path in manifests for row in islice(read_manifest(path, settings.language), SURVEY))
+        build_vocabulary(settings.text, ((row.text, row.language) for row in rows if row.text), settings.backbone)
+        if settings.backbone != SCRATCH:
+            Backbone.from_pretrained(settings.backbone, None)
+    return None

@@ -1,24 +1,32 @@
 """`transformers` causal language models as backbones.
 
-Their attention is routed to a `Packing`. Packed training and cached decoding then share one forward pass, and neither
-depends on the library's masks and caches, which differ between its versions.
+Where it gives the same results, their attention is routed to a `Packing`. Packed training and cached decoding then
+share one forward pass, and neither depends on the library's masks and caches, which differ between its versions.
 """
 
+import sys
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 from transformers import CONFIG_MAPPING, AttentionInterface, AutoConfig, AutoModelForCausalLM
+from transformers.initialization import no_init_weights
 
 from vocable.errors import VocableError
+from vocable.layers.modules import blocks
 from vocable.layers.packing import Packing
-from vocable.pretrained.loading import load_model
+from vocable.pretrained.loading import load_model, quiet
+from vocable.progress import log
 from vocable.settings import bounded
 
 SCRATCH = "scratch"
 
 _ATTENTION = "vocable"
+_CHUNK_LOGITS = 1 << 26  # held at once by the text loss
 
 
 @dataclass
@@ -40,6 +48,8 @@ class ScratchConfig:
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:
+    if options.get("softcap") or options.get("s_aux") is not None:
+        raise NotImplementedError("capped attention, or attention sinks")
     query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
     packing: Packing = options["packing"]
     scale, window = options.get("scaling"), options.get("sliding_window")
@@ -49,82 +59,158 @@ def _attend(
 AttentionInterface.register(_ATTENTION, _attend)
 
 
+class _Probe(Packing):
+    """Notes the windows that a model asks for."""
+
+    def __init__(self, lengths: list[int]) -> None:
+        super().__init__(lengths, torch.device("cpu"))
+        self.windows: set[int | None] = set()
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        self.windows.add(window)
+        return super().attend(layer, query, key, value, scale, window)
+
+
 class Backbone(nn.Module):
-    def __init__(self, lm: Any) -> None:
+    """If it `packs`, it runs on our attention. If not, it keeps its own, and gets padded batches."""
+
+    def __init__(self, lm: Any, packs: bool) -> None:
         super().__init__()
-        self.lm = lm
+        self.lm, self.packs = lm, packs
         self.width: int = lm.get_input_embeddings().embedding_dim
-        self.max_positions: int = lm.config.max_position_embeddings
+        self._settings = lm.config.get_text_config()
+        self.max_positions: int = getattr(self._settings, "max_position_embeddings", None) or sys.maxsize
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Backbone":
-        """The architecture that `describe` recorded, with random weights."""
-        if description.get("model_type") not in CONFIG_MAPPING:
-            raise VocableError(f"This transformers has no '{description.get('model_type')}' backbone. Upgrade it.")
-        config = AutoConfig.for_model(**description)
-        options = {"attn_implementation": _ATTENTION, "dtype": torch.float32, "trust_remote_code": False}
-        return cls(AutoModelForCausalLM.from_config(config, **options))
+        """The architecture that `describe` recorded, with weights that have yet to be loaded."""
+        settings = dict(description)
+        packs = settings.pop("packs", True)
+        with no_init_weights():
+            lm = _build(settings, packs)
+        lm.tie_weights()
+        return cls(lm, packs)
 
     @classmethod
     def from_scratch(cls, config: ScratchConfig, vocabulary_size: int) -> "Backbone":
-        backbone = cls.from_description(
-            {
-                "model_type": "qwen2",
-                "vocab_size": vocabulary_size,
-                "hidden_size": config.width,
-                "intermediate_size": config.feedforward,
-                "num_hidden_layers": config.layers,
-                "num_attention_heads": config.heads,
-                "num_key_value_heads": config.heads,
-            }
-        )
+        settings = {
+            "model_type": "qwen2",
+            "vocab_size": vocabulary_size,
+            "hidden_size": config.width,
+            "intermediate_size": config.feedforward,
+            "num_hidden_layers": config.layers,
+            "num_attention_heads": config.heads,
+            "num_key_value_heads": config.heads,
+        }
+        lm = _build(settings, packs=True)
         # The library's 0.02 would be swamped by the first few updates at a small model's learning rate.
-        nn.init.normal_(backbone.lm.get_input_embeddings().weight, std=0.3)
-        return backbone
+        nn.init.normal_(lm.get_input_embeddings().weight, std=0.3)
+        return cls(lm, packs=True)
 
     @classmethod
     def from_pretrained(cls, name: str, new_vocabulary_size: int | None) -> "Backbone":
         """A Hub id or folder. With a vocabulary other than its own, it gets fresh text embeddings."""
         lm = load_model(AutoModelForCausalLM, "backbone", name, torch.device("cpu")).requires_grad_(True)
-        backbone = cls(lm)
-        backbone._take_over_attention(name)
+        backbone = cls(lm, packs=False)
+        backbone._try_packing(name)
         if new_vocabulary_size is not None:
             lm.resize_token_embeddings(new_vocabulary_size, mean_resizing=False)
             lm.config.pad_token_id = lm.config.bos_token_id = lm.config.eos_token_id = None
             lm.get_input_embeddings().padding_idx = None
-            for layer in (lm.get_input_embeddings(), lm.get_output_embeddings()):
+            for layer in backbone.text_layers:
                 nn.init.normal_(layer.weight, std=0.02)
         return backbone
 
+    @property
+    def text_layers(self) -> tuple[Any, Any]:
+        """The embedding and the text head, which may share one weight."""
+        return self.lm.get_input_embeddings(), self.lm.get_output_embeddings()
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.lm.get_input_embeddings().num_embeddings
+
     def describe(self) -> dict[str, Any]:
-        return {key: value for key, value in self.lm.config.to_dict().items() if not key.startswith("_")}
+        settings = {key: value for key, value in self.lm.config.to_dict().items() if not key.startswith("_")}
+        return settings | {"packs": self.packs}
 
     def embed(self, ids: Tensor) -> Tensor:
         return self.lm.get_input_embeddings()(ids)
 
     def forward(self, inputs: Tensor, packing: Packing) -> Tensor:
         """[total, width] embeddings to [total, width] hidden states."""
-        output = self.lm.base_model(
-            inputs_embeds=inputs[None], position_ids=packing.positions[None], use_cache=False, packing=packing
-        )
-        return output.last_hidden_state[0]
+        if not self.packs:
+            return packing.run_padded(self._run, inputs)
+        return self._run(inputs[None], position_ids=packing.positions[None], packing=packing)[0]
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.lm.get_output_embeddings()(hidden)
+        """Some families scale or cap what their head gives."""
+        setting, head = partial(getattr, self._settings), self.lm.get_output_embeddings()
+        logits = F.linear(hidden, head.weight, head.bias)
+        if (scale := (setting("logit_scale", None) or 1) / (setting("logits_scaling", None) or 1)) != 1:
+            logits = logits * scale
+        return (logits / cap).tanh() * cap if (cap := setting("final_logit_softcapping", None)) else logits
+
+    def text_losses(self, hidden: Tensor, ids: Tensor) -> Tensor:
+        """[n] cross-entropies. A large vocabulary's logits are made a chunk at a time, and again for the gradient."""
+
+        def losses(hidden: Tensor, ids: Tensor) -> Tensor:
+            return F.cross_entropy(self.logits(hidden).float(), ids, reduction="none")
+
+        rows = max(1, _CHUNK_LOGITS // self.vocabulary_size)
+        if len(ids) <= rows:
+            return losses(hidden, ids)
+        chunks = zip(hidden.split(rows), ids.split(rows), strict=True)
+        return torch.cat([checkpoint(losses, *chunk, use_reentrant=False) for chunk in chunks])
+
+    def flops(self) -> tuple[int, int, int]:
+        """Training operations for a position, for a pair of positions that attend, and for a text target."""
+
+        def cost(weights: list[Tensor]) -> int:
+            return sum((6 if weight.requires_grad else 4) * weight.numel() for weight in weights if weight.ndim > 1)
+
+        layers, heads = blocks(self), getattr(self._settings, "num_attention_heads", 0)
+        attended = heads and heads * (getattr(self._settings, "head_dim", None) or self.width // heads)
+        inner: list[Tensor] = [weight for layer in layers for weight in layer.parameters()]
+        return cost(inner), 12 * attended * len(layers), cost([self.text_layers[1].weight])
+
+    def _run(self, inputs: Tensor, **options: Any) -> Tensor:
+        return self.lm.base_model(inputs_embeds=inputs, use_cache=False, **options).last_hidden_state
 
     @torch.no_grad()
-    def _take_over_attention(self, name: str) -> None:
-        """Switch to our attention, and make sure that the second of two packed texts still gets the model's logits."""
-        ids = torch.arange(1, 17)
-        expected = self.lm(input_ids=ids[None, 8:]).logits[0]
-        self.lm.set_attn_implementation(_ATTENTION)
-        refusal = VocableError(
-            f"The backbone '{name}' does not give its own results on packed sequences. "
-            "Use one of the Qwen2, Qwen3 or Llama families."
-        )
+    def _try_packing(self, name: str) -> None:
+        """Switch to our attention, if the second of two packed texts then gets its own states whatever the first is."""
+        first, other, second = self.embed(torch.arange(1, 25)).split(8)
+        pairs = torch.stack([torch.cat([second, first]), torch.cat([second, other])])
+        expected, twin = self._run(pairs)[:, :8]
+        tolerance = float(expected.abs().max())
+        if not torch.allclose(expected, twin, rtol=0, atol=1e-5 * tolerance):
+            raise VocableError(f"The backbone '{name}' sees ahead of each position. Give a causal language model.")
+
+        own, probe, self.packs = self.lm.config._attn_implementation, _Probe([8, 8]), True
         try:
-            found = self.logits(self(self.embed(ids), Packing([8, 8], ids.device)))[8:]
-        except (KeyError, TypeError, AttributeError) as error:
-            raise refusal from error
-        if not torch.allclose(found, expected, atol=1e-3 * float(expected.abs().max())):
-            raise refusal
+            with quiet():
+                self.lm.set_attn_implementation(_ATTENTION)
+                found, twin = (self(torch.cat([before, second]), probe)[8:] for before in (first, other))
+            self.packs = (
+                torch.allclose(found, expected, rtol=0, atol=1e-4 * tolerance)
+                and torch.allclose(found, twin, rtol=0, atol=1e-6 * tolerance)
+                # A window that a model applies through its mask alone would not show on so few positions.
+                and not getattr(self._settings, "attention_chunk_size", None)
+                and (any(probe.windows) or not getattr(self._settings, "sliding_window", None))
+            )
+        except (KeyError, TypeError, AttributeError, ValueError, RuntimeError):
+            self.packs = False
+        if not self.packs:
+            with quiet():
+                self.lm.set_attn_implementation(own)
+            log.warning("The backbone '%s' cannot keep packed sequences apart. It runs unpacked, and slower.", name)
+
+
+def _build(settings: dict[str, Any], packs: bool) -> Any:
+    if settings.get("model_type") not in CONFIG_MAPPING:
+        raise VocableError(f"This transformers has no '{settings.get('model_type')}' backbone. Upgrade it.")
+    options = {"attn_implementation": _ATTENTION if packs else None, "dtype": torch.float32, "trust_remote_code": False}
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(**settings), **options)

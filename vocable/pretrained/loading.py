@@ -14,7 +14,7 @@ from vocable.pretrained.hub import fetching
 
 def load_model(auto_class: Any, role: str, name: str, device: torch.device) -> Any:
     """The frozen fp32 model `name`, loaded without progress bars, reports or a trace in torch's random state."""
-    with fetching(role, name), _quiet(), torch.random.fork_rng(devices=[]):
+    with fetching(role, name), quiet(), torch.random.fork_rng(devices=[]):
         model, report = auto_class.from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
@@ -25,7 +25,9 @@ def load_model(auto_class: Any, role: str, name: str, device: torch.device) -> A
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
+    """Keep the library's progress bars and loading reports to itself."""
+
     def errors_only(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.ERROR
 

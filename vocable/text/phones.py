@@ -52,6 +52,9 @@ class PhoneVocabulary(CorpusVocabulary):
             "Write the word another way, or train on text that has it."
         )
 
+    def _lacks(self, word: str, language: str) -> set[str]:
+        return {symbol for part in _symbols(word, language) for symbol in part} - self._ids.keys()
+
     def _tables(self) -> dict[str, Any]:
         return {"written": self._written, "symbols": list(self._ids)}
 

@@ -101,6 +101,9 @@ class PieceVocabulary(CorpusVocabulary):
             )
         return [self._ids[piece] for piece in pieces if piece in self._heard or SPOKEN.match(piece)]
 
+    def _lacks(self, word: str, language: str) -> set[str]:
+        return set(_spoken_form(word, language)) - self._letters
+
     def _tables(self) -> dict[str, Any]:
         return {"written": self._written, "heard": sorted(self._heard)}
 

@@ -12,7 +12,7 @@ from typing import Any
 from vocable.errors import VocableError
 from vocable.files import PathLike, write_json
 from vocable.text.numbers import spell_numbers
-from vocable.text.words import tidy
+from vocable.text.words import split_words, tidy
 
 FILE = "vocabulary.json"
 FORMAT = 1
@@ -42,6 +42,11 @@ class Vocabulary(ABC):
     def decode(self, ids: Iterable[int]) -> str:
         """The text that `write` turned into `ids`. Ids that stand for no text are passed over."""
 
+    def lacks(self, text: str, language: str) -> set[str]:
+        """The letters, sounds and signs of `text` that have no id for reading."""
+        words = split_words(text, language)
+        return {sign for word in words for sign in self._lacks(as_read(word, language, self.numbers), language)}
+
     def save(self, folder: PathLike) -> None:
         """Write into `folder` all that `load_vocabulary` needs."""
         settings = {"format": FORMAT, "kind": self.kind, "numbers": self.numbers}
@@ -50,6 +55,9 @@ class Vocabulary(ABC):
     @abstractmethod
     def _read_word(self, word: str, language: str) -> list[int]:
         """The ids of one word, whose numbers are already as the model hears them."""
+
+    def _lacks(self, word: str, language: str) -> set[str]:
+        return set()
 
     @abstractmethod
     def _tables(self) -> dict[str, Any]:

@@ -1,121 +1,228 @@
-"""The training loop, for any recipe."""
+"""The training loop, for any recipe, in one process or on every rank."""
 
 import math
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property, partial
+from itertools import accumulate
 
 import torch
+from torch import Tensor
 
 from vocable.devices import autocast
 from vocable.errors import VocableError
-from vocable.noise import stable_hash
-from vocable.progress import progress_bar
-from vocable.training.config import TrainConfig
+from vocable.layers.modules import named_weights
+from vocable.noise import seeded
+from vocable.progress import log
+from vocable.ranks import Ranks
+from vocable.training.checkpoints import WEIGHT, Progress
+from vocable.training.config import SINGLE, TrainConfig
+from vocable.training.feed import Load, feed, own_batches
+from vocable.training.learner import Learner
+from vocable.training.monitor import Monitor, Speedometer
 from vocable.training.optimizer import learning_rate
-from vocable.training.recipe import Recipe, Stage
-from vocable.training.run_folder import RunFolder
+from vocable.training.recipe import Batch, Losses, Recipe
+from vocable.training.run_folder import BEST, RunFolder
+from vocable.training.zero import ZeroLearner
+
+_MOST_SKIPPED = 10  # steps in a row
 
 
 @contextmanager
-def seeded(device: torch.device, *keys: object) -> Iterator[None]:
-    """Key torch's own randomness (initial weights, dropout), and give the caller's back afterwards."""
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(stable_hash(*keys))
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(stable_hash(*keys))
-        yield
+def _catching_sigterm() -> Iterator[threading.Event]:
+    caught = threading.Event()
+    if threading.current_thread() is not threading.main_thread():  # Only that one may handle signals.
+        yield caught
+        return
+    previous = signal.signal(signal.SIGTERM, lambda *_: caught.set())
+    try:
+        yield caught
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
 
 
 class Trainer:
-    def __init__(self, recipe: Recipe, config: TrainConfig, folder: RunFolder, device: torch.device) -> None:
-        self._recipe, self._config, self._folder, self._device = recipe, config, folder, device
-        self._optimizers = [update.optimizer for stage in recipe.stages for update in stage.updates]
-        self._last_step = sum(stage.steps for stage in recipe.stages)
+    def __init__(self, recipe: Recipe, config: TrainConfig, folder: RunFolder, ranks: Ranks) -> None:
+        self._recipe, self._config, self._folder, self._ranks = recipe, config, folder, ranks
+        self._starts = list(accumulate((stage.steps for stage in recipe.stages), initial=0))  # steps before each stage
+        self._stage, self._skipped = 0, 0
+        self._learner: Learner | None = None
 
     def run(self) -> dict[str, float]:
-        """Train from the last checkpoint, if there is one, to the end. Returns the last row of metrics."""
-        config, done = self._config, self._resume()
-        rows = self._folder.rewind_metrics(done)
-        row: dict[str, float] = rows[-1] if rows else {"step": done}
-        clock, audio_seconds = time.perf_counter(), 0.0
-        with progress_bar("Training", self._last_step, "step", done) as bar:
-            for step in range(done + 1, self._last_step + 1):
-                batch, seconds = self._recipe.batch(step)
-                try:
-                    figures = self.step(step, batch)
-                except torch.OutOfMemoryError as error:
-                    raise VocableError(f"{self._device} ran out of memory. Lower train.batch_seconds.") from error
-                audio_seconds += seconds
-                bar.update()
+        """Train from the last checkpoint, if there is one, to the end. Returns the last row of metrics.
 
-                last = step == self._last_step
-                validating = last or step % config.valid_every == 0
-                if validating or step % config.log_every == 0:
-                    row = {
-                        "step": step,
-                        **figures,
-                        "audio_seconds_per_second": audio_seconds / (time.perf_counter() - clock),
-                    }
-                    row |= self._validate(step) if validating else {}
-                    self._folder.log(row)
-                    bar.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
-                    clock, audio_seconds = time.perf_counter(), 0.0
-                if last or step % config.save_every == 0:
-                    self._save(step)
-        return row
+        On SIGTERM it saves after the step in hand, and exits with the status 143.
+        """
+        saved: Progress | None = self._ranks.first(lambda: self._folder.checkpoints.latest)
+        done, last = saved.step if saved else 0, self._starts[-1]
+        monitor = self._ranks.each(
+            lambda: Monitor(self._folder, self._config, done, last) if self._ranks.is_first else None
+        )
+        try:
+            with _catching_sigterm() as caught:
+                if saved:
+                    self._resume(saved)
+                with closing(feed(self._recipe, range(done + 1, last + 1), self._config, self._ranks)) as loads:
+                    self._train(loads, monitor, caught)
+            return self._ranks.first(lambda: monitor and monitor.last_row)
+        except torch.OutOfMemoryError as error:
+            raise VocableError(
+                f"{self._ranks.device} ran out of memory. "
+                "Raise train.accumulation, or set train.activation_checkpointing=true or train.strategy=zero3."
+            ) from error
+        finally:
+            if self._learner:
+                self._learner.close()
+            if monitor:
+                monitor.close()
 
-    def step(self, step: int, batch: Any) -> dict[str, float]:
-        """Make the updates of `step`, counted from 1 over all stages."""
-        stage, within = self._stage(step)
-        figures = {"loss": 0.0, "lr": learning_rate(self._config, within, stage.steps)}
-        self._recipe.module.train()
-        with seeded(self._device, self._config.seed, step), torch.enable_grad():
-            for update in stage.updates:
-                with autocast(self._device, self._config.precision):
-                    terms = update.losses(batch)
-                values = torch.stack(list(terms.values()))
-                figures["gradient_norm"] = update.optimizer.step(values.sum(), figures["lr"])
-                figures |= zip(terms, values.tolist(), strict=True)
-                figures["loss"] += sum(figures[name] for name in terms)
-                if not math.isfinite(figures["loss"] + figures["gradient_norm"]):
-                    raise VocableError(
-                        f"Training diverged at step {step}; no checkpoint holds the damage. "
-                        "Start a new run with a lower train.lr."
-                    )
-        return figures
+    def step(self, load: Load) -> tuple[dict[str, float] | None, dict[str, float]]:
+        """Make a step's updates. Returns its figures, or None if one was not finite, and its counts."""
+        learner = self._enter(next(number for number, end in enumerate(self._starts[1:]) if load.step <= end))
+        stage, ranks = self._recipe.stages[self._stage], self._ranks
+        lr = learning_rate(self._config, load.step - self._starts[self._stage], stage.steps)
+        totals = ranks.sum({"seconds": load.seconds * ranks.is_first}, *(batch.counts for batch in load.batches))
+        figures = {"loss": 0.0, "lr": lr}
+        learner.module.train()
+        for name in stage.frozen:
+            learner.module.get_submodule(name).eval()
+        with seeded(ranks.device, self._config.seed, load.step, ranks.number), torch.enable_grad():
+            for number, update in enumerate(stage.updates):
+                learner.focus(number)
+                work = (partial(self._losses, learner, update.losses, batch, totals) for batch in load.batches)
+                terms = self._sum([learner.accumulate(number, each) for each in work])
+                finite = math.isfinite(loss := sum(terms.values()))
+                norm = learner.step(number, lr if finite else None)
+                if not (finite and math.isfinite(norm)):
+                    return None, totals
+                learner.optimizers[number].steps += 1
+                figures |= {**terms, f"{update.part}_gradient_norm".lstrip("_"): norm, "loss": figures["loss"] + loss}
+        return figures, totals
 
-    def _stage(self, step: int) -> tuple[Stage, int]:
-        for stage in self._recipe.stages:
-            if step <= stage.steps:
-                break
-            step -= stage.steps
-        return stage, step
+    def _train(self, loads: Iterator[Load], monitor: Monitor | None, caught: threading.Event) -> None:
+        config, ranks, last = self._config, self._ranks, self._starts[-1]
+        speed, in_a_row, save_due = Speedometer(config, ranks), 0, False
+        for load in loads:
+            figures, totals = self.step(load)
+            stopping = any(ranks.gather(caught.is_set())) and load.step < last
+            speed.stop(totals)
+            save_due |= stopping or load.step == last or load.step % config.save_every == 0
+            in_a_row = 0 if figures else in_a_row + 1
+            if monitor:
+                monitor.bar.update()
+            if not figures:  # These weights may be the cause, so they are saved only after a step that goes well.
+                if in_a_row == _MOST_SKIPPED or load.step == last:
+                    raise _diverged(load.step)
+                self._skipped += 1
+                log.warning("Skipping step %d: its loss or gradient is not finite.", load.step)
+            else:
+                self._record(load, figures, speed, monitor, save_due)
+                save_due = False
+                if stopping:
+                    log.warning("Stopped by SIGTERM, and saved at step %d. Run the same command to go on.", load.step)
+                    raise SystemExit(128 + signal.SIGTERM)
+            speed.start()
 
-    def _validate(self, step: int) -> dict[str, float]:
-        self._recipe.module.eval()
-        with torch.no_grad(), autocast(self._device, self._config.precision):
-            return {f"valid_{name}": value for name, value in self._recipe.validate(step).items()}
+    def _record(
+        self, load: Load, figures: dict[str, float], speed: Speedometer, monitor: Monitor | None, save: bool
+    ) -> None:
+        """Validate, log and save as the step asks."""
+        config, ranks, step = self._config, self._ranks, load.step
+        validating = step in self._starts or step % config.valid_every == 0
+        valid = self._validate() if validating else {}
+        if not all(map(math.isfinite, valid.values())):
+            raise _diverged(step)
+        if validating or step % config.log_every == 0:
+            skipped = {"skipped_steps": self._skipped} if self._skipped else {}
+            row = {"step": step, **figures, **speed.read(), **skipped, **{f"valid_{k}": v for k, v in valid.items()}}
+            ranks.first(lambda: monitor.log(row) if monitor else None)
+        if "loss" in valid:
+            best = ranks.first(lambda: self._folder.checkpoints.best)
+            save |= best is None or best.stage != self._stage or valid["loss"] < best.valid_loss
+        if save:
+            self._save(load, valid.get("loss"))
+            if config.tensorboard and config.samples:
+                samples = partial(self._recipe.samples, self._folder.path, config.samples)
+                ranks.first(lambda: monitor.play(step, samples()) if monitor else None)
 
-    def _save(self, step: int) -> None:
-        state = {
-            "weights": self._recipe.module.state_dict(),
-            "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
-            "recipe": self._recipe.state_dict(),
-        }
-        self._folder.save_checkpoint(step, state)
-        self._recipe.export(self._folder.path)
+    def _enter(self, stage: int) -> Learner:
+        """The learner of a stage. It starts from the result of the stage before, which is that one's average."""
+        if self._learner and stage != self._stage:
+            self._learner.swap_average()
+            self._learner.publish()
+            self._learner.close()
+            self._learner = None
+        if not self._learner:
+            kind = Learner if self._config.strategy == SINGLE else ZeroLearner
+            self._learner = kind(self._recipe.module, self._recipe.stages[stage], self._config, self._ranks)
+        self._stage = stage
+        return self._learner
 
-    def _resume(self) -> int:
-        if not self._folder.checkpoints:
-            return 0
-        state = self._folder.load_checkpoint()
-        self._recipe.load_state_dict(state["recipe"])
-        self._recipe.module.load_state_dict(state["weights"])
-        for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
-            optimizer.load_state_dict(saved)
-        self._recipe.export(self._folder.path)  # The run may have ended between its checkpoint and its export.
-        return state["step"]
+    def _losses(self, learner: Learner, losses: Losses, batch: Batch, totals: Mapping[str, float]) -> dict[str, Tensor]:
+        with autocast(self._ranks.device, self._config.precision):
+            return losses(learner.module, batch, totals)
+
+    def _sum(self, shares: Sequence[dict[str, Tensor]]) -> dict[str, float]:
+        """Add up this rank's shares of each term, and the other ranks'."""
+        return self._ranks.sum(*({name: term.item() for name, term in terms.items()} for terms in shares))
+
+    @cached_property
+    def _valid_batches(self) -> list[Batch]:
+        groups = self._recipe.validation
+        return [
+            batch for picks in groups for batch in own_batches(self._recipe, picks, None, self._config, self._ranks)
+        ]
+
+    def _validate(self) -> dict[str, float]:
+        learner, batches = self._enter(self._stage), self._valid_batches
+        totals = self._ranks.sum(*(batch.counts for batch in batches))
+        learner.module.eval()
+        with learner.averaged(), torch.no_grad():
+            work = (partial(self._losses, learner, self._recipe.measure, batch, totals) for batch in batches)
+            return self._sum([learner.evaluate(each) for each in work])
+
+    def _save(self, load: Load, valid_loss: float | None) -> None:
+        learner = self._enter(self._stage)
+        learner.publish()
+        weights = {WEIGHT + name: weight.detach() for name, weight in named_weights(self._recipe.module).items()}
+        tensors = weights | learner.optimizer_state()
+        steps = [optimizer.steps for optimizer in learner.optimizers]
+        progress = Progress(load.step, self._stage, load.position, steps, self._skipped, valid_loss)
+
+        def write() -> None:
+            if not all(tensor.isfinite().all() for tensor in tensors.values()):
+                raise _diverged(load.step)
+            self._folder.checkpoints.save(progress, tensors, self._config.keep)
+
+        self._ranks.first(write)
+        self._export(progress)
+
+    def _export(self, progress: Progress) -> None:
+        def write() -> None:
+            self._recipe.export(self._folder.path)
+            if (best := self._folder.checkpoints.best) and best.step == progress.step:
+                self._recipe.export(self._folder.path / BEST)
+
+        learner = self._enter(self._stage)
+        with learner.averaged():
+            learner.publish()
+            self._ranks.first(write)
+
+    def _resume(self, saved: Progress) -> None:
+        tensors = self._ranks.each(lambda: self._folder.checkpoints.tensors(saved))
+        for name, weight in named_weights(self._recipe.module).items():
+            weight.detach().copy_(tensors[WEIGHT + name])
+        learner = self._enter(saved.stage)
+        learner.load_optimizer_state(tensors)
+        for optimizer, steps in zip(learner.optimizers, saved.optimizer_steps, strict=True):
+            optimizer.steps = steps
+        self._recipe.sampler.position, self._skipped = saved.position, saved.skipped
+        self._export(saved)  # The run may have ended between its checkpoint and its export.
+
+
+def _diverged(step: int) -> VocableError:
+    return VocableError(
+        f"Training diverged at step {step}; no checkpoint holds the damage. Start a new run with a lower train.lr."
+    )

@@ -1,46 +1,63 @@
 """What the trainer needs to know about the thing that it trains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from vocable.training.optimizer import Optimizer
+from vocable.audio import Audio
+from vocable.data.sampling import Pick, Sampler
+
+
+class Batch(Protocol):
+    @property
+    def counts(self) -> Mapping[str, float]:
+        """Whatever the losses are divided by, such as targets. "tokens" and "flops", if there, give the speed."""
+
+
+# From the model, one batch, and the counts of all batches of the step on all ranks, to the batch's share of each mean.
+# It must use the same weights in the same order whatever the batch holds, even if that is nothing: ranks wait for each
+# other at every weight.
+Losses = Callable[[Any, Any, Mapping[str, float]], dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
 class Update:
-    """One optimiser step: a language model has one a batch, a GAN two. `losses` gives scalar terms to add up."""
+    """One optimiser step on the submodule `part`, for the sum of `losses`. A language model has one, a GAN two."""
 
-    optimizer: Optimizer
-    losses: Callable[[Any], dict[str, Tensor]]
+    losses: Losses
+    part: str = ""
 
 
 @dataclass(frozen=True)
 class Stage:
+    """A stretch of training with optimisers and a schedule of its own. The submodules in `frozen` stay as they are."""
+
     steps: int
-    updates: list[Update]
+    updates: Sequence[Update]
+    frozen: Sequence[str] = ()
 
 
 class Recipe(Protocol):
+    """`module` holds the whole weights whenever the trainer asks for an export. Losses may be handed a sharded copy."""
+
     stages: list[Stage]
+    sampler: Sampler
+    validation: list[list[Pick]]
 
     @property
-    def module(self) -> nn.Module:
-        """All the weights that a checkpoint must hold."""
+    def module(self) -> nn.Module: ...
 
-    def batch(self, step: int) -> tuple[Any, float]:
-        """The next batch, and how many seconds of audio it holds."""
+    def batch(self, picks: Sequence[Pick], step: int | None) -> Batch:
+        """Some examples of a step, or of validation, on the CPU. It may run in another process, without the model."""
 
-    def validate(self, step: int) -> dict[str, float]:
-        """Figures on held-out data; none if there is no such data."""
+    def measure(self, module: Any, batch: Any, totals: Mapping[str, float]) -> dict[str, Tensor]:
+        """Like `Losses`, for validation. The term "loss" picks the best checkpoint."""
 
     def export(self, folder: Path) -> None:
         """Write the usable result as it stands."""
 
-    def state_dict(self) -> dict[str, Any]:
-        """Whatever, beside weights and optimisers, a resumed run needs."""
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+    def samples(self, folder: Path, count: int) -> list[Audio]:
+        """Something to listen to from the export in `folder`."""

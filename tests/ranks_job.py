@@ -1,0 +1,45 @@
+"""Run by a launcher: every rank works through a JSON list of jobs, so that they share one slow start."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+from corpus import train_micro
+from toy_gan import train_gan
+
+import vocable
+from vocable.pipelines.lm_recipe import LanguageModelRecipe
+
+
+def prepare(data, tokenizer, out):
+    """Returns the ids that this rank tokenized."""
+    module = sys.modules[vocable.prepare.__module__]
+    with patch.object(module, "_SHARD_ROWS", 2), patch.object(module, "write_shard", wraps=module.write_shard) as spy:
+        vocable.prepare(data, tokenizer, out, device="cpu")
+    return [example.id for call in spy.call_args_list for example in call.args[1]]
+
+
+def train(**options):
+    """Returns whether each batch of this rank had text targets, and speech targets."""
+    seen, make = [], LanguageModelRecipe.batch
+
+    def watch(recipe, picks, step):
+        batch = make(recipe, picks, step)
+        seen.append([bool(batch.counts["text"]), bool(batch.counts["speech"])])
+        return batch
+
+    with patch.object(LanguageModelRecipe, "batch", watch):
+        train_micro(**options)
+    return seen
+
+
+if __name__ == "__main__":
+    plan, results = Path(sys.argv[1]), {}
+    for name, (kind, options) in json.loads(plan.read_text()).items():
+        try:
+            results[name] = {"train": train, "gan": train_gan, "prepare": prepare}[kind](**options)
+        except vocable.VocableError as error:
+            results[name] = str(error)
+    plan.with_name(f"results-{os.environ['RANK']}.json").write_text(json.dumps(results))

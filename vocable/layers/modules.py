@@ -1,0 +1,18 @@
+"""Ways to look at any module's parts."""
+
+from torch import Tensor, nn
+
+
+def named_weights(module: nn.Module) -> dict[str, Tensor]:
+    """Parameters and saved buffers themselves, each once: a tied one goes under its first name."""
+    names: dict[Tensor, str] = {}
+    for name, weight in module.state_dict(keep_vars=True).items():
+        names.setdefault(weight, name)
+    return {name: weight for weight, name in names.items()}
+
+
+def blocks(module: nn.Module) -> list[nn.Module]:
+    """The repeated layers: members of the outermost `ModuleList`s, where they are made of further modules."""
+    if isinstance(module, nn.ModuleList):
+        return [member for member in module if any(True for _ in member.children())]
+    return [block for child in module.children() for block in blocks(child)]

@@ -1,0 +1,94 @@
+"""The model that a run starts with: new, inherited from `init`, or awaiting the run's own checkpoint."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+
+from vocable.data.sampling import Subset
+from vocable.errors import VocableError
+from vocable.lm.model import SpeechLM
+from vocable.lm.saved import Description, Trained, find_model
+from vocable.noise import seeded
+from vocable.pipelines.config import RunConfig
+from vocable.pipelines.lm_examples import SURVEY, Reader
+from vocable.pipelines.lm_recipe import LanguageModelRecipe
+from vocable.pipelines.run_data import RunData
+from vocable.pretrained.backbone import SCRATCH, Backbone
+from vocable.pretrained.lora import add_lora
+from vocable.progress import log
+from vocable.text import Vocabulary, build_vocabulary
+from vocable.tokenizers import Tokenizer
+from vocable.tokens import Tokens
+
+_STATISTICS_SECONDS = 3600  # of speech, from which the latents' mean and PCA are taken
+_TEXTS_PER_PIECE = 10  # that sentencepiece learns from
+
+
+def build_recipe(
+    config: RunConfig, tokenizer: Tokenizer, data: RunData, resumed: Description | None = None
+) -> LanguageModelRecipe:
+    """It writes nothing, and gives the same on every rank."""
+    with seeded(torch.device("cpu"), config.train.seed):
+        start = None
+        if resumed:
+            start = resumed.build(tokenizer, config)
+        elif config.init:
+            start = find_model(config.init).load(tokenizer, config)
+        vocabulary = start.vocabulary if start else _vocabulary(config, data.training)
+        backbone = start.model.backbone if start else _backbone(config, vocabulary)
+
+        reader = Reader(config, vocabulary, tokenizer, backbone.max_positions)
+        if config.init:
+            reader.report_lacking(data.training)
+        training = [reader.screen(subset, leave_unreadable=bool(config.init)) for subset in data.training]
+        validation = [reader.screen(subset, leave_unreadable=True) for subset in data.validation]
+        for subset in training:
+            if not len(subset):
+                raise VocableError(
+                    f"Every training example in {subset.store.folder} is too long or unreadable; see above."
+                )
+
+        model = start.model if start else SpeechLM(config, backbone, tokenizer, _statistics_sample(training))
+        _choose_what_trains(model, config)
+
+    voices = [subset.voices for subset in training]
+    facts = resumed.corpus if resumed else reader.corpus_facts(training, voices)
+    if start:  # A language that the parent learnt stays open.
+        facts = replace(facts, languages=list(dict.fromkeys(facts.languages + start.corpus.languages)))
+    log.info(
+        "Training %.1fM parameters on %d utterances (%s), validating on %d.",
+        sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad) / 1e6,
+        sum(len(subset.originals) for subset in training),
+        ", ".join(facts.languages),
+        sum(map(len, validation)),
+    )
+    return LanguageModelRecipe(Trained(model, vocabulary, facts), reader, RunData(training, validation), voices)
+
+
+def _vocabulary(config: RunConfig, training: Sequence[Subset]) -> Vocabulary:
+    count = max(SURVEY, _TEXTS_PER_PIECE * config.text.size * (config.text.kind == "sentencepiece"))
+    examples = (example for subset in training for example in subset.originals.survey(count))
+    return build_vocabulary(config.text, ((e.text, e.language) for e in examples if e.text), config.backbone)
+
+
+def _backbone(config: RunConfig, vocabulary: Vocabulary) -> Backbone:
+    if config.backbone == SCRATCH:
+        return Backbone.from_scratch(config.scratch, vocabulary.size)
+    return Backbone.from_pretrained(config.backbone, None if config.text.kind == "backbone" else vocabulary.size)
+
+
+def _statistics_sample(training: Sequence[Subset]) -> Iterator[Tokens]:
+    share = min(1.0, _STATISTICS_SECONDS / sum(subset.seconds for subset in training))
+    return (example.tokens for subset in training for example in subset.sample(max(1, round(share * len(subset)))))
+
+
+def _choose_what_trains(model: SpeechLM, config: RunConfig) -> None:
+    """Heads and adapters always train, and so do text embeddings that are not the backbone's own."""
+    backbone = model.backbone.requires_grad_(config.tune == "full")
+    if config.tune == "lora":
+        add_lora(backbone.lm, config.lora)
+    embedding, head = backbone.text_layers
+    trains_text = config.tune == "full" or config.text.kind != "backbone"
+    head.requires_grad_(trains_text and config.writes)  # Weight decay would wear an unused one away.
+    embedding.requires_grad_(trains_text)  # last, since the two may share a weight

@@ -1,0 +1,42 @@
+"""Low-rank adapters on a backbone, through peft. A saved model has them merged in, and needs no peft."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vocable.errors import VocableError
+from vocable.layers.modules import named_weights
+from vocable.settings import bounded
+
+
+@dataclass
+class LoraConfig:
+    rank: int = bounded(16, 1)
+    alpha: float = bounded(32.0, 0)
+
+
+def add_lora(lm: Any, config: LoraConfig) -> None:
+    """Give every inner linear layer an adapter that starts with no effect, and freeze the rest."""
+    import peft  # slow to import
+    from transformers.pytorch_utils import Conv1D
+
+    transposed = any(isinstance(layer, Conv1D) for layer in lm.modules())  # GPT-2's linear layers
+    settings: dict[str, Any] = {"r": config.rank, "lora_alpha": config.alpha, "fan_in_fan_out": transposed}
+    try:
+        peft.inject_adapter_in_model(peft.LoraConfig(target_modules="all-linear", **settings), lm)
+    except ValueError as error:
+        raise VocableError(f"LoRA does not fit this backbone: {error} Set tune=full or tune=frozen.") from error
+
+
+@torch.no_grad()
+def merged_weights(module: nn.Module) -> dict[str, Tensor]:
+    """The weights of a module without adapters that computes the same. `module` is left as it is."""
+    weights = {name: weight.detach() for name, weight in named_weights(module).items() if ".lora_" not in name}
+    layer: Any
+    for name, layer in module.named_modules():
+        if hasattr(layer, "base_layer"):
+            key = f"{name}.base_layer.weight"
+            weights[key] = (weights[key] + layer.get_delta_weight("default")).cpu()
+    return {name.replace(".base_layer.", "."): weight.contiguous() for name, weight in weights.items()}
