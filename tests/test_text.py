@@ -244,5 +244,5 @@ def test_bad_folders_are_refused(tmp_path):
     with pytest.raises(VocableError, match="Cannot read"):
         load_vocabulary(tmp_path)
     (tmp_path / "vocabulary.json").write_text("{}")
-    with pytest.raises(VocableError, match="not a vocabulary"):
+    with pytest.raises(VocableError, match="is damaged"):
         load_vocabulary(tmp_path)

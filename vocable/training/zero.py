@@ -117,9 +117,7 @@ class ZeroLearner(Learner):
     def _start_engine(self, part: nn.Module, optimizer: Optimizer) -> Any:
         """Under ZeRO-3 a block is gathered as one, and all other weights stay gathered for a whole pass. How often a
         head runs, and whether it uses a weight outside that weight's own module, then cannot matter."""
-        root, in_blocks = _Root(part), {parameter for block in blocks(part) for parameter in block.parameters()}
-        for block in blocks(part):
-            self._deepspeed.utils.set_z3_leaf_module(block, True)
+        root = _Root(part)
         try:
             engine, *_ = self._deepspeed.initialize(model=root, optimizer=optimizer, config=zero_config(self._config))
         except (ValueError, AssertionError) as error:
@@ -128,9 +126,10 @@ class ZeroLearner(Learner):
             cause = " ".join(str(error).partition("For further")[0].split())
             raise VocableError(f"DeepSpeed refuses the settings in {self._config.deepspeed}: {cause}") from error
         if engine.zero_optimization_partition_weights():
+            # DeepSpeed's own "leaf" modules fail on a block that runs twice, or whose input needs no gradient.
+            owners = {parameter: block for block in blocks(part) for parameter in block.parameters()}
             for parameter in part.parameters():
-                if parameter not in in_blocks:
-                    self._deepspeed.zero.register_external_parameter(root, parameter)
+                self._deepspeed.zero.register_external_parameter(owners.get(parameter, root), parameter)
         return engine
 
     def _find_shards(self, zero: Any, optimizer: Optimizer) -> list[Shard]:
