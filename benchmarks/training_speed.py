@@ -1,79 +1,56 @@
-"""Time the `tiny` preset's training, for each head, beside the same steps with torch's own Muon.
+"""Time the `tiny` preset's training for each head, beside the same with torch's own Muon and with AdamW.
 
 python benchmarks/training_speed.py STORE [--profile]
 """
 
 import argparse
-import tempfile
-import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import torch
+from timing import first_steps, mean_rate
+from torch import Tensor
+from torch.optim._muon import DEFAULT_A, DEFAULT_B, DEFAULT_C, _zeropower_via_newtonschulz
 
-import vocable
-from vocable.data.sampling import Subset
-from vocable.pipelines.config import load_config
-from vocable.pipelines.train import build_recipe
-from vocable.tokenizers import Tokenizer
 from vocable.training.loop import Trainer
-from vocable.training.run_folder import RunFolder
 
-STOCK_MUON = partial(torch.optim.Muon, adjust_lr_fn="match_rms_adamw")
-
-
-def stepper(store: vocable.Store, tokenizer: Tokenizer, settings: dict[str, str]) -> Callable[[], float]:
-    """A function that builds one batch, trains on it, and gives its seconds of audio."""
-    config = load_config("tiny", settings)
-    with tempfile.TemporaryDirectory() as name:
-        folder = RunFolder(Path(name))
-        recipe = build_recipe(
-            config, tokenizer, Subset(store, store.originals), Subset(store, store.originals[:0]), folder
-        )
-    trainer = Trainer(recipe, config.train, folder, tokenizer.device)
-
-    def step() -> float:
-        batch, seconds = recipe.batch(1)
-        trainer.step(1, batch)
-        return seconds
-
-    step()
-    return step
+WARMUP = 5
 
 
-def speed(step: Callable[[], float], at_least: float) -> float:
-    """Seconds of audio per second."""
-    start, audio = time.perf_counter(), 0.0
-    while (elapsed := time.perf_counter() - start) < at_least:
-        audio += step()
-    return audio / elapsed
+def torchs_orthogonalize(matrices: Tensor) -> Tensor:
+    """What `torch.optim.Muon` does: one matrix at a time, in bf16."""
+    return torch.stack([_zeropower_via_newtonschulz(m, (DEFAULT_A, DEFAULT_B, DEFAULT_C), 5, 1e-7) for m in matrices])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("store", type=vocable.Store)
-    parser.add_argument("--seconds", type=float, default=5, help="how long each case runs")
+    parser.add_argument("store", type=Path)
+    parser.add_argument("--steps", type=int, default=25)
     parser.add_argument("--profile", action="store_true", help="also list the costliest operators")
-    parser.add_argument("--device")
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    tokenizer = vocable.load_tokenizer(options.store.index.tokenizer, options.device)
 
-    print(f"Seconds of audio per second, in fp32 on {tokenizer.device} ({torch.get_num_threads()} threads)\n")
-    print("| head | Vocable | with torch.optim.Muon | speed-up | with AdamW |\n|---|---|---|---|---|")
+    def speed(settings: dict[str, str]) -> float:
+        return mean_rate(first_steps(WARMUP + options.steps, "tiny", options.store, settings, options.device)[WARMUP:])
+
+    print(f"Seconds of audio per second, in fp32 on {options.device} ({torch.get_num_threads()} threads)\n")
+    print("| head | Vocable | with torch's Muon | with AdamW |\n|---|---|---|---|")
     for head in ("flow", "gaussian", "codes"):
-        build = partial(stepper, options.store, tokenizer)
-        with mock.patch("vocable.training.optimizer.Muon", STOCK_MUON):
-            stock = build({"head": head})
-        steps = build({"head": head}), stock, build({"head": head, "train.optimizer": "adamw"})
-        ours, theirs, adamw = (speed(step, options.seconds) for step in steps)
-        print(f"| `{head}` | {ours:.0f} | {theirs:.0f} | {ours / theirs:.1f}x | {adamw:.0f} |", flush=True)
-        if options.profile:
-            for step in steps[:2]:
-                with torch.profiler.profile() as profile:
-                    step()
-                print(profile.key_averages().table(sort_by="self_cpu_time_total", row_limit=6))
+        with mock.patch("vocable.training.optimizer.orthogonalize", torchs_orthogonalize):
+            theirs = speed({"head": head})
+        ours, adamw = speed({"head": head}), speed({"head": head, "train.optimizer": "adamw"})
+        print(f"| `{head}` | {ours:.0f} | {theirs:.0f} | {adamw:.0f} |", flush=True)
+
+    if options.profile:
+        profile, step = torch.profiler.profile(), Trainer.step
+
+        def profiled(trainer: Trainer, load: object) -> object:
+            with profile:
+                return step(trainer, load)
+
+        with mock.patch.object(Trainer, "step", profiled):
+            first_steps(WARMUP, "tiny", options.store, {}, options.device)
+        print(profile.key_averages().table(sort_by="self_cpu_time_total", row_limit=8))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,22 @@
 from pathlib import Path
 
 import pytest
+import torch
 from corpus import make_corpus, make_tokenizer, train_micro
 
 import vocable
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cuda", help="where test_cuda.py runs; 'cpu' rehearses it")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    name = request.config.getoption("--device")
+    if name != "cpu" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    return name
 
 
 @pytest.fixture(scope="session")

@@ -88,6 +88,19 @@ def make_tokenizer(folder):
     return folder
 
 
+def make_backbone(folder, family, **settings):
+    """Save a small random `transformers` model, and return it."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "vocab_size": 99}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "initializer_range": 0.2}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **sizes | settings))
+    model.save_pretrained(folder)
+    return model.eval()
+
+
 def train_micro(data, out, settings=None, device="cpu", **options):
     return vocable.train("tiny", data, out, overrides=MICRO | (settings or {}), device=device, **options)
 

@@ -126,12 +126,3 @@ def test_a_transcript_that_is_cut_short_says_so(model, monkeypatch, caplog):
 
 def test_a_store_scores_as_its_manifest_does(model, manifest, store):
     assert vocable.evaluate(model, store.folder, "asr") == vocable.evaluate(model, manifest, "asr")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("head", ["flow", "gaussian", "codes"])
-def test_cuda_trains_and_speaks_as_the_cpu_does(head, store, tmp_path):
-    rows = [train_micro(store.folder, tmp_path / name, {"head": head}, device=name) for name in ("cpu", "cuda")]
-    assert rows[1]["loss"] == pytest.approx(rows[0]["loss"], rel=1e-2)
-    on_cpu, on_cuda = (vocable.load(tmp_path / "cuda", name).speak("red one").samples for name in ("cpu", "cuda"))
-    torch.testing.assert_close(on_cuda, on_cpu, atol=1e-2, rtol=0)

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from corpus import assert_same_weights, micro_arguments, read_rows, write_manifest
+from corpus import assert_same_weights, make_backbone, micro_arguments, read_rows, write_manifest
 from toy_gan import train_gan
-from transformers import AutoModelForCausalLM, Qwen3Config
 
 import vocable
 
@@ -63,9 +62,7 @@ def root(tmp_path_factory, toy_store, manifest):
     for name, part in {"train": rows[:7], "valid": rows[7:8]}.items():
         vocable.prepare(write_manifest(root / f"{name}.jsonl", part), tokenizer, root / name, device="cpu")
     write_manifest(root / "broken.jsonl", [*rows[:3], rows[3] | {"audio": str(root / "train.jsonl")}])
-    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "head_dim": 8, "vocab_size": 99}
-    config = Qwen3Config(**sizes, num_attention_heads=4, num_key_value_heads=2, tie_word_embeddings=True)
-    AutoModelForCausalLM.from_config(config).save_pretrained(root / "backbone")
+    make_backbone(root / "backbone", "qwen3", tie_word_embeddings=True)
     zero = {"stage": "auto", "stage3_param_persistence_threshold": 0, "stage3_max_reuse_distance": 0}
     zero |= {"reduce_bucket_size": 4000, "allgather_bucket_size": 4000, "stage3_prefetch_bucket_size": 4000}
     (root / "zero.json").write_text(json.dumps({"train_batch_size": "auto", "zero_optimization": zero}))

@@ -1,6 +1,6 @@
 """The preallocated key-value cache, with a slot for each row of a running batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
 from torch import Tensor
@@ -9,14 +9,14 @@ from torch.nn import functional as F
 from vocable.layers.packing import Packing, visible
 
 _FIRST_CAPACITY = 256
-_INPUTS = -1  # the layer under which `run_padded` keeps its inputs
+_INPUTS = "inputs"  # the layer under which `run_padded` keeps its inputs
 
 
 class Cache:
     def __init__(self, slots: int, device: torch.device) -> None:
         self.device = device
         self.lengths = [0] * slots
-        self._layers: dict[int, Tensor] = {}
+        self._layers: dict[Hashable, Tensor] = {}
 
     def extend(self, slots: Sequence[int], lengths: Sequence[int]) -> Packing:
         """Make room for `lengths` new positions in `slots`. Attending through the result writes them."""
@@ -31,13 +31,13 @@ class Cache:
             layer[:, slot, :, : self.lengths[slot]] = 0
         self.lengths[slot] = 0
 
-    def layer(self, number: int, like: Tensor) -> Tensor:
+    def layer(self, name: Hashable, like: Tensor) -> Tensor:
         """Keys and values, [2, slots, heads, capacity, width]. The capacity doubles when a row outgrows it."""
-        old, needed = self._layers.get(number), max(self.lengths)
+        old, needed = self._layers.get(name), max(self.lengths)
         if old is not None and needed <= old.shape[3]:
             return old
         capacity = max(_FIRST_CAPACITY, 1 << (needed - 1).bit_length())
-        new = self._layers[number] = like.new_zeros(2, len(self.lengths), like.shape[1], capacity, like.shape[2])
+        new = self._layers[name] = like.new_zeros(2, len(self.lengths), like.shape[1], capacity, like.shape[2])
         if old is not None:
             new[:, :, :, : old.shape[3]] = old
         return new
@@ -56,7 +56,7 @@ class _Extension(Packing):
         self._masks: dict[int | None, Tensor] = {}
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        self, layer: Hashable, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         stored = self._cache.layer(layer, value)
         stored[0, self._rows, :, self.positions] = key.to(value.dtype)

@@ -1,6 +1,6 @@
 """Sequences of different lengths laid end to end, and causal attention that keeps them apart."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ class Packing:
         self._places = self._rows * self._shape[1] + self.positions
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        self, layer: Hashable, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         """[total, heads, width] in and out. A position sees itself and the last `window` - 1 of its own sequence."""
         kernel = attention_kernel(value.device, value.dtype, value.shape[-1])

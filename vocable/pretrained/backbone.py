@@ -5,6 +5,7 @@ share one forward pass, and neither depends on the library's masks and caches, w
 """
 
 import sys
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -53,7 +54,8 @@ def _attend(
     query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
     packing: Packing = options["packing"]
     scale, window = options.get("scaling"), options.get("sliding_window")
-    return packing.attend(module.layer_idx, query, key, value, scale, window)[None], None
+    # The layer goes by its module: reading its number would make torch.compile start anew for each.
+    return packing.attend(module, query, key, value, scale, window)[None], None
 
 
 AttentionInterface.register(_ATTENTION, _attend)
@@ -67,7 +69,7 @@ class _Probe(Packing):
         self.windows: set[int | None] = set()
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        self, layer: Hashable, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         self.windows.add(window)
         return super().attend(layer, query, key, value, scale, window)

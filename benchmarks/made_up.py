@@ -1,0 +1,59 @@
+"""Full-size models with random weights, and stores of random tokens. Speed depends on neither's values."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from tokenizers import ByteLevelBPETokenizer
+
+from vocable.data.store import Example, Index, finish_store, shard_path, write_shard
+from vocable.tokenizers import Tokenizer, load_tokenizer
+from vocable.tokens import Tokens
+
+_QWEN = {"hidden_size": 896, "intermediate_size": 4864, "num_attention_heads": 14, "num_key_value_heads": 2}
+_QWEN |= {"num_hidden_layers": 24, "vocab_size": 151936, "tie_word_embeddings": True}
+BACKBONES = {
+    "qwen2.5-0.5b": _QWEN,
+    "small": _QWEN | {"hidden_size": 112, "intermediate_size": 608, "num_hidden_layers": 2, "vocab_size": 8192},
+}
+_WORDS_PER_SECOND = 2.7
+
+
+def make_mimi(folder: Path) -> Tokenizer:
+    model = transformers.MimiModel(transformers.MimiConfig())
+    for name, buffer in model.named_buffers():
+        if name.endswith("embed_sum"):
+            buffer.normal_()
+    model.save_pretrained(folder)
+    return load_tokenizer(folder, "cpu")
+
+
+def make_backbone(folder: Path, size: str, texts: Iterable[str]) -> Path:
+    """Its text tokenizer is trained on `texts`, and gives about one token a word."""
+    model = transformers.AutoModelForCausalLM.from_config(transformers.Qwen2Config(**BACKBONES[size]))
+    model.save_pretrained(folder)
+    pieces = ByteLevelBPETokenizer()
+    pieces.train_from_iterator(texts, 8000, min_frequency=1, special_tokens=["<|endoftext|>"], show_progress=False)
+    pieces.save(str(folder / "tokenizer.json"))
+    transformers.AutoTokenizer.from_pretrained(folder, eos_token="<|endoftext|>").save_pretrained(folder)
+    return folder
+
+
+def make_examples(tokenizer: Tokenizer, count: int, shortest: float, longest: float) -> list[Example]:
+    """Their durations are spread evenly over that range of seconds."""
+    rng, spec, examples = np.random.default_rng(0), tokenizer.spec, []
+    lexicon = ["".join(rng.choice(list("abcdefghijklmnopqrstuvwxyz"), 5)) for _ in range(1000)]
+    for number, seconds in enumerate(rng.uniform(shortest, longest, count).tolist()):
+        codes = torch.from_numpy(rng.integers(spec.codebook_size, size=(round(seconds * spec.frame_rate), spec.levels)))
+        tokens = Tokens(codes=codes, num_samples=len(codes) * spec.hop, fingerprint=tokenizer.fingerprint)
+        text = " ".join(lexicon[word] for word in rng.integers(1000, size=round(seconds * _WORDS_PER_SECOND)))
+        examples.append(Example(str(number), text, str(number % 50), "en", tokens, len(codes) / spec.frame_rate))
+    return examples
+
+
+def make_store(folder: Path, tokenizer: Tokenizer, examples: list[Example]) -> Path:
+    write_shard(shard_path(folder, "0"), examples)
+    finish_store(folder, Index(tokenizer.name, tokenizer.fingerprint, "made up", {"en": len(examples)}, ["0"]))
+    return folder

@@ -1,0 +1,96 @@
+"""What only a GPU can show. These need no network and no recordings, and `--device cpu` rehearses them."""
+
+import pytest
+import torch
+from corpus import hum, make_backbone, read_rows
+from torch._subclasses import FakeTensorMode
+
+import vocable
+from vocable.layers.packing import Packing
+from vocable.layers.varlen import attend_varlen
+
+EVERY_TASK = {"layouts.tts": 1, "layouts.asr": 1, "train.lr": 1e-3}
+BF16 = EVERY_TASK | {"train.precision": "bf16"}
+
+
+def losses(run):
+    rows = read_rows(run / "metrics.jsonl")
+    return [row["loss"] for row in rows] + [rows[-1]["valid_loss"]]
+
+
+@pytest.fixture(scope="module")
+def on_cpu(device, train_toy, tmp_path_factory):
+    train_toy(folder := tmp_path_factory.mktemp("cpu"), EVERY_TASK)
+    return losses(folder)
+
+
+def test_the_tokenizer_agrees_with_the_cpu(device, toy_store):
+    here, there = (vocable.load_tokenizer(toy_store.index.tokenizer, name) for name in ("cpu", device))
+    clips = [hum([0, 3])[0], hum([1])[0]]
+    for expected, found in zip(here.encode(clips), there.encode(clips), strict=True):
+        assert (expected.codes[:, 0] == found.codes[:, 0]).float().mean() > 0.7  # Near ties may fall either way.
+        torch.testing.assert_close(there.decode(expected).samples, here.decode(expected).samples, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("head", ["flow", "gaussian", "codes"])
+def test_a_model_trains_and_speaks_as_on_the_cpu(device, head, train_toy, tmp_path):
+    for name, where in {"cpu": "cpu", "run": device}.items():
+        train_toy(tmp_path / name, EVERY_TASK | {"head": head, "train.tensorboard": True}, device=where)
+    assert losses(tmp_path / "run") == pytest.approx(losses(tmp_path / "cpu"), rel=1e-2)
+    here, there = (vocable.load(tmp_path / "run", where) for where in ("cpu", device))
+    torch.testing.assert_close(there.speak("red one").samples, here.speak("red one").samples, atol=1e-2, rtol=0)
+    assert there.transcribe(hum([1])[0]) == here.transcribe(hum([1])[0])
+
+
+@pytest.mark.parametrize("window", [None, 5])
+def test_the_attention_kernel_equals_plain_attention(device, window):
+    generator, lengths = torch.Generator().manual_seed(0), [33, 1, 200, 7]
+    inputs = [torch.randn(sum(lengths), heads, 64, generator=generator).bfloat16() for heads in (14, 2, 2, 14)]
+
+    def attend(where, dtype):
+        *qkv, direction = (tensor.to(where, dtype, copy=True).requires_grad_() for tensor in inputs)
+        output = Packing(lengths, torch.device(where)).attend(0, *qkv, 0.1, window)
+        return [tensor.float().cpu() for tensor in (output, *torch.autograd.grad(output, qkv, direction))]
+
+    torch.testing.assert_close(attend(device, torch.bfloat16), attend("cpu", torch.float32), atol=0.08, rtol=0.03)
+
+
+def test_torchs_variable_length_kernel_takes_our_call():
+    """This much can be checked on any machine."""
+    with FakeTensorMode():
+        query, key = (torch.empty(9, heads, 64, device="cuda", dtype=torch.bfloat16) for heads in (2, 2))
+        borders = torch.empty(3, device="cuda", dtype=torch.int32)
+        assert attend_varlen("varlen", query, key, key, borders, 5, 0.1, 4).shape == query.shape
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"compile": True, "activation_checkpointing": True},
+        {"strategy": "zero1"},
+        {"strategy": "zero2", "accumulation": 2, "offload": "optimizer"},
+        {"strategy": "zero3", "activation_checkpointing": True},
+        {"strategy": "zero3", "offload": "all"},
+    ],
+    ids=str,
+)
+def test_bf16_follows_fp32_in_every_layout_of_the_work_and_resumes(device, layout, on_cpu, train_toy, tmp_path):
+    if "strategy" in layout:
+        pytest.importorskip("deepspeed")
+    settings = BF16 | {f"train.{key}": value for key, value in layout.items()}
+    train_toy(tmp_path, settings | {"train.save_every": 2}, device=device)
+    assert losses(tmp_path) == pytest.approx(on_cpu, rel=0.03)
+    max(tmp_path.glob("checkpoints/*")).unlink()
+    train_toy(tmp_path, settings, device=device)
+    assert losses(tmp_path) == pytest.approx(on_cpu, rel=0.03)
+    assert vocable.load(tmp_path, device, "bf16").speak("red").seconds > 0
+
+
+@pytest.mark.parametrize("family", ["qwen2", "qwen3"])
+def test_a_backbone_with_lora_follows_the_cpu(device, family, train_toy, tmp_path):
+    make_backbone(tmp_path / "backbone", family)
+    settings = {"backbone": str(tmp_path / "backbone"), "tune": "lora"}
+    train_toy(tmp_path / "cpu", EVERY_TASK | settings)
+    train_toy(tmp_path / "run", BF16 | settings, device=device)
+    assert losses(tmp_path / "run") == pytest.approx(losses(tmp_path / "cpu"), rel=0.03)
