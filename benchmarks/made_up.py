@@ -47,7 +47,7 @@ def make_examples(tokenizer: Tokenizer, count: int, shortest: float, longest: fl
     lexicon = ["".join(rng.choice(list("abcdefghijklmnopqrstuvwxyz"), 5)) for _ in range(1000)]
     for number, seconds in enumerate(rng.uniform(shortest, longest, count).tolist()):
         codes = torch.from_numpy(rng.integers(spec.codebook_size, size=(round(seconds * spec.frame_rate), spec.levels)))
-        tokens = Tokens(codes=codes, num_samples=len(codes) * spec.hop, fingerprint=tokenizer.fingerprint)
+        tokens = Tokens(codes, None, len(codes) * spec.hop, tokenizer.fingerprint)
         text = " ".join(lexicon[word] for word in rng.integers(1000, size=round(seconds * _WORDS_PER_SECOND)))
         examples.append(Example(str(number), text, str(number % 50), "en", tokens, len(codes) / spec.frame_rate))
     return examples

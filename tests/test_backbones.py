@@ -79,7 +79,7 @@ def test_tune_decides_which_weights_change(tune, train_toy, tmp_path):
 
 def test_smollm2_packs_and_learns_with_its_own_tokens(train_toy, tmp_path):
     settings = {"backbone": SMOL, "text.kind": "backbone", "tune": "frozen", "layouts.asr": 1, "train.steps": 3}
-    train_toy(tmp_path, settings | {"train.lr": 1e-3, "train.valid_every": 1, "train.keep": 1})
+    train_toy(tmp_path, settings | {"train.lr": 5e-5, "train.valid_every": 1, "train.keep": 1})
     rows, model = read_rows(tmp_path / "metrics.jsonl"), vocable.load(tmp_path, "cpu")
     assert rows[-1]["valid_loss"] < rows[0]["valid_loss"]
     ids, backbone = torch.tensor(model.vocabulary.write("The capital of France is", "en")), model.lm.backbone

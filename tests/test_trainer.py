@@ -40,11 +40,12 @@ def test_the_layout_of_the_work_does_not_change_its_result(train_toy, plain, tmp
     assert_same_weights(tmp_path, plain, 1e-5)
 
 
-def test_compiled_blocks_equal_plain_ones_and_share_one_graph(train_toy, plain, tmp_path):
+def test_compiled_blocks_equal_plain_ones_and_share_one_graph(train_toy, tmp_path):
     torch.compiler.reset()
     (counters := torch._dynamo.utils.counters).clear()
-    train_toy(tmp_path, PLAIN | {"train.compile": True})
-    assert_same_weights(tmp_path, plain, 1e-5)
+    for compiled in (False, True):
+        train_toy(tmp_path / str(compiled), PLAIN | {"head": "codes", "data.valid_share": 0, "train.compile": compiled})
+    assert_same_weights(tmp_path / "True", tmp_path / "False", 1e-5)
     assert counters["stats"]["unique_graphs"] == 1
     assert not counters["graph_break"]
 

@@ -145,7 +145,8 @@ class Backbone(nn.Module):
         """[total, width] embeddings to [total, width] hidden states."""
         if not self.packs:
             return packing.run_padded(self._run, inputs)
-        return self._run(inputs[None], position_ids=packing.positions[None], packing=packing)[0]
+        # Given a view, torch.compile would compile the first block apart from the others.
+        return self._run(inputs[None].clone(), position_ids=packing.positions[None], packing=packing)[0]
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Some families scale or cap what their head gives."""

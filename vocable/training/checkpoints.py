@@ -52,10 +52,14 @@ class Checkpoints:
         return load_file(self._path(progress))
 
     def save(self, progress: Progress, tensors: Mapping[str, Tensor], keep: int) -> None:
-        """Write one more, and only then delete all but the last `keep` and the best."""
+        """Write one more, and only then prune."""
         with atomic(self._path(progress)) as scratch:
             metadata = {"format": str(FORMAT), "progress": json.dumps(asdict(progress))}
             save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, scratch, metadata)
+        self.prune(keep)
+
+    def prune(self, keep: int) -> None:
+        """Delete all but the last `keep` and the best."""
         best = self.best
         for old in self.paths[:-keep]:
             if best is None or old != self._path(best):

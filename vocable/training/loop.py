@@ -219,7 +219,9 @@ class Trainer:
         for optimizer, steps in zip(learner.optimizers, saved.optimizer_steps, strict=True):
             optimizer.steps = steps
         self._recipe.sampler.position, self._skipped = saved.position, saved.skipped
-        self._export(saved)  # The run may have ended between its checkpoint and its export.
+        # The run may have ended right after its checkpoint was written.
+        self._ranks.first(lambda: self._folder.checkpoints.prune(self._config.keep))
+        self._export(saved)
 
 
 def _diverged(step: int) -> VocableError:

@@ -37,8 +37,19 @@ def starting_deepspeed(device: torch.device) -> Iterator[Any]:
 
 def check_zero(config: TrainConfig, device: torch.device) -> None:
     """Refuse now a missing DeepSpeed, or settings for it that cannot be used."""
-    with starting_deepspeed(device):
-        zero_config(config)
+    with starting_deepspeed(device) as deepspeed, _blaming_settings(config):
+        deepspeed.DeepSpeedConfig(zero_config(config))
+
+
+@contextmanager
+def _blaming_settings(config: TrainConfig) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, AssertionError, TypeError) as error:
+        if not config.deepspeed:
+            raise
+        cause = " ".join(str(error).partition("For further")[0].split())
+        raise VocableError(f"DeepSpeed refuses the settings in {config.deepspeed}: {cause}") from error
 
 
 class _Root(nn.Module):
@@ -118,13 +129,8 @@ class ZeroLearner(Learner):
         """Under ZeRO-3 a block is gathered as one, and all other weights stay gathered for a whole pass. How often a
         head runs, and whether it uses a weight outside that weight's own module, then cannot matter."""
         root = _Root(part)
-        try:
+        with _blaming_settings(self._config):
             engine, *_ = self._deepspeed.initialize(model=root, optimizer=optimizer, config=zero_config(self._config))
-        except (ValueError, AssertionError) as error:
-            if not self._config.deepspeed:
-                raise
-            cause = " ".join(str(error).partition("For further")[0].split())
-            raise VocableError(f"DeepSpeed refuses the settings in {self._config.deepspeed}: {cause}") from error
         if engine.zero_optimization_partition_weights():
             # DeepSpeed's own "leaf" modules fail on a block that runs twice, or whose input needs no gradient.
             owners = {parameter: block for block in blocks(part) for parameter in block.parameters()}
