@@ -16,7 +16,7 @@ from timing import apart, first_steps, mean_rate, peak_gigabytes
 
 import vocable
 from vocable.data.sampling import Sampler, Subset
-from vocable.devices import pick_device
+from vocable.devices import has_bf16, pick_device
 
 
 def ours(options: argparse.Namespace, levels: int, compiled: bool) -> dict[str, float]:
@@ -72,11 +72,13 @@ def main() -> None:
     parser.add_argument("--clips", type=int, default=16, help="in a step")
     parser.add_argument("--steps", type=int, default=3, help="that are timed")
     parser.add_argument("--warmup", type=int, default=1, help="steps before those")
-    parser.add_argument("--precision", default="bf16")
+    parser.add_argument("--precision", help="by default bf16 where the hardware has it")
     parser.add_argument("--device", default=pick_device().type)
     parser.add_argument("--json", action="store_true", help="print a JSON object for each row, in place of a table")
     options = parser.parse_args()
+    options.precision = options.precision or ("bf16" if has_bf16(torch.device(options.device)) else "fp32")
     if not options.json:
+        print(f"In {options.precision} on {options.device}, {options.clips} clips a step\n")
         print("| codebooks | recipe | audio s/s | against the first | peak GB | MFU |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         options = apart(set_up, options, Path(folder))
@@ -88,7 +90,7 @@ def main() -> None:
                 first = first or row["speed"]
                 mfu = f"{row['mfu']:.0%}" if "mfu" in row else ""
                 cells = f"{row['speed']:.2f} | {row['speed'] / first:.2f}x | {row['gigabytes']:.1f} | {mfu}"
-                described = json.dumps({"codebooks": levels, "recipe": name, "clips": options.clips, **row})
+                described = json.dumps({"codebooks": levels, "recipe": name, "precision": options.precision, **row})
                 print(described if options.json else f"| {levels} | {name} | {cells} |", flush=True)
 
 

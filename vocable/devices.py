@@ -26,6 +26,14 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
+@cache
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bf16. Elsewhere torch emulates it, many times as slowly as fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     """A context that computes in `precision`, whatever the caller's own autocast says."""
     if precision not in PRECISIONS:

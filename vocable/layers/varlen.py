@@ -1,10 +1,11 @@
 """Causal attention over packed sequences with no padding at all, where a CUDA kernel for it exists."""
 
-from functools import cache
 from importlib.util import find_spec
 
 import torch
 from torch import Tensor
+
+from vocable.devices import has_bf16
 
 _HAS_FLASH_ATTN = find_spec("flash_attn") is not None
 
@@ -13,7 +14,7 @@ _HAS_FLASH_ATTN = find_spec("flash_attn") is not None
 def attention_kernel(device: torch.device, dtype: torch.dtype, head_width: int) -> str:
     """Which of "flash-attn", "varlen" (torch's own) and "sdpa" serves. The first two need half precision and Ampere."""
     fits = device.type == "cuda" and dtype != torch.float32 and head_width % 8 == 0 and head_width <= 256
-    if not (fits and _is_ampere_or_later(device)):
+    if not (fits and has_bf16(device)):
         return "sdpa"
     return "flash-attn" if _HAS_FLASH_ATTN else "varlen"
 
@@ -40,8 +41,3 @@ def attend_varlen(
     # torch 2.11's kernel cannot share keys among heads.
     key, value = (shared.repeat_interleave(query.shape[1] // shared.shape[1], 1) for shared in (key, value))
     return varlen_attn(query, key, value, *lengths, scale=scale, window_size=reach)  # type: ignore[return-value]
-
-
-@cache
-def _is_ampere_or_later(device: torch.device) -> bool:
-    return torch.cuda.get_device_capability(device) >= (8, 0)

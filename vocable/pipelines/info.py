@@ -16,7 +16,7 @@ from vocable.audio import Audio
 from vocable.configs import PRESETS
 from vocable.data.manifest import blame, read_manifest
 from vocable.data.store import NO_SPEAKER, Store, is_store
-from vocable.devices import pick_device
+from vocable.devices import has_bf16, pick_device
 from vocable.errors import VocableError
 from vocable.files import PathLike
 from vocable.layers.varlen import attention_kernel
@@ -54,9 +54,9 @@ def _installation() -> dict[str, Any]:
         "devices": [f"cpu ({torch.get_num_threads()} threads)", *gpus],
         "fast_paths": {
             "cpu_vectors": torch.backends.cpu.get_cpu_capability(),
-            "cpu_bf16": torch.cpu._is_avx512_bf16_supported(),
+            "cpu_bf16": has_bf16(torch.device("cpu")),
             "bf16_attention": attention_kernel(pick_device(), torch.bfloat16, 64),
-            "cuda_bf16": bool(gpus) and torch.cuda.is_bf16_supported(including_emulation=False),
+            "cuda_bf16": bool(gpus) and has_bf16(torch.device("cuda")),
         },
         "extras": {extra: find_spec(module) is not None for extra, module in _EXTRAS.items()},
         "presets": list(PRESETS),

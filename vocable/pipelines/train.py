@@ -8,6 +8,7 @@ from typing import Any
 
 from vocable.data.manifest import read_manifest
 from vocable.data.store import is_store
+from vocable.devices import has_bf16
 from vocable.errors import VocableError
 from vocable.files import PathLike
 from vocable.lm.saved import WEIGHTS, Description
@@ -16,6 +17,7 @@ from vocable.pipelines.lm_examples import SURVEY
 from vocable.pipelines.lm_start import build_recipe
 from vocable.pipelines.run_data import load_data
 from vocable.pretrained.backbone import SCRATCH, Backbone
+from vocable.progress import log
 from vocable.ranks import join_ranks
 from vocable.text import build_vocabulary
 from vocable.tokenizers import load_tokenizer
@@ -47,6 +49,8 @@ def train(
         raise VocableError(
             f"There are {len(corpora)} corpora and {len(settings.data.weights)} data.weights. Give one for each."
         )
+    if settings.train.precision == "bf16" and not has_bf16(ranks.device):
+        log.warning("This %s only emulates bf16. train.precision=fp32 is many times as fast.", ranks.device.type)
     if settings.train.strategy != SINGLE:
         ranks.each(lambda: check_zero(settings.train, ranks.device))
     tokenizer = ranks.each(lambda: load_tokenizer(settings.tokenizer, ranks.device))
