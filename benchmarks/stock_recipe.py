@@ -24,6 +24,10 @@ class _Clock(transformers.TrainerCallback):
         self.ends.append(time.perf_counter())
 
 
+def attention(packed: bool, device: str) -> str:
+    return "flash_attention_2" if packed and device != "cpu" and find_spec("flash_attn") else "sdpa"
+
+
 def step_ends(
     backbone: Path, examples: list[Example], levels: int, clips: int, packed: bool, precision: str, device: str
 ) -> list[float]:
@@ -32,9 +36,8 @@ def step_ends(
     More levels make longer rows, so a step is accumulated over that many passes, or their logits would not fit.
     """
     tokenizer = transformers.AutoTokenizer.from_pretrained(backbone)
-    attention = "flash_attention_2" if packed and device != "cpu" and find_spec("flash_attn") else "sdpa"
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        backbone, dtype=torch.float32, attn_implementation=attention
+        backbone, dtype=torch.float32, attn_implementation=attention(packed, device)
     )
     first_code = model.config.vocab_size
     model.resize_token_embeddings(first_code + levels * CODEBOOK_SIZE, mean_resizing=False)

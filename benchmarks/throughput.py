@@ -8,10 +8,11 @@ import json
 import tempfile
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import made_up
 import torch
-from stock_recipe import step_ends
+from stock_recipe import attention, step_ends
 from timing import apart, first_steps, mean_rate, peak_gigabytes
 
 import vocable
@@ -30,13 +31,14 @@ def ours(options: argparse.Namespace, levels: int, compiled: bool) -> dict[str, 
     return {"speed": mean_rate(rows), "gigabytes": peak_gigabytes(options.device), "mfu": mean_rate(rows, "mfu")}
 
 
-def stock(options: argparse.Namespace, levels: int, packed: bool) -> dict[str, float]:
+def stock(options: argparse.Namespace, levels: int, packed: bool) -> dict[str, Any]:
     store = vocable.Store(options.store)
     picks = chain.from_iterable(Sampler([Subset.whole(store)], [], batch_seconds(store, options), seed=0))
     examples = [store[pick.row] for pick in islice(picks, (options.warmup + options.steps) * options.clips)]
     ends = step_ends(options.backbone, examples, levels, options.clips, packed, options.precision, options.device)
     seconds = sum(example.seconds for example in examples[options.warmup * options.clips :])
-    return {"speed": seconds / (ends[-1] - ends[options.warmup - 1]), "gigabytes": peak_gigabytes(options.device)}
+    speed = seconds / (ends[-1] - ends[options.warmup - 1])
+    return {"speed": speed, "gigabytes": peak_gigabytes(options.device), "attention": attention(packed, options.device)}
 
 
 def batch_seconds(store: vocable.Store, options: argparse.Namespace) -> float:

@@ -22,6 +22,8 @@ CPU = torch.device("cpu")
 FAMILIES = {
     "qwen2": ({"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1}, True),
     "qwen3": ({"tie_word_embeddings": True}, True),
+    "mixtral": ({"num_local_experts": 3}, True),
+    "qwen3_moe": ({"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 8}, True),
     "gpt2": ({}, True),
     "granite": ({"logits_scaling": 4.0, "embedding_multiplier": 3.0}, True),
     "gemma2": ({"attn_logit_softcapping": 1.0, "final_logit_softcapping": 0.5}, False),

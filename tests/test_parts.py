@@ -45,6 +45,14 @@ def test_the_optimizers_agree_with_torch(shape, name, stock, tolerance):
     assert (ours - theirs).norm() < tolerance * theirs.norm()
 
 
+def test_noise_is_standard_normal_and_uncorrelated():
+    noise = noise_for(30_000, 10_000).normal(2, 8).flatten(1)
+    torch.testing.assert_close(noise.T.cov(), torch.eye(16), atol=0.03, rtol=0)
+    moments = [noise.mean(), noise.pow(4).mean(), (noise[1:] * noise[:-1]).mean()]
+    assert [float(moment) for moment in moments] == pytest.approx([0, 3, 0], abs=0.05)
+    assert len(noise.unique(dim=0)) == len(noise)
+
+
 def test_the_gaussian_loss_matches_a_case_worked_out():
     head = GaussianHead(GaussianConfig(kl_start=5), hidden_width=2, width=1)
     for parameter in head.parameters():

@@ -2,6 +2,8 @@
 
 import json
 import math
+import multiprocessing
+import os
 
 import pytest
 import torch
@@ -38,6 +40,21 @@ def plain(train_toy, tmp_path_factory):
 def test_the_layout_of_the_work_does_not_change_its_result(train_toy, plain, tmp_path, setting):
     train_toy(tmp_path, PLAIN | {f"train.{key}": value for key, value in setting.items()})
     assert_same_weights(tmp_path, plain, 1e-5)
+
+
+@pytest.mark.parametrize("strategy", ["zero1", "zero2", "zero3"])
+def test_zero_runs_without_a_launcher(train_toy, plain, tmp_path, strategy):
+    pytest.importorskip("deepspeed")
+    train_toy(tmp_path, PLAIN | {"train.strategy": strategy})
+    assert_same_weights(tmp_path, plain, 1e-5)
+    assert "LOCAL_RANK" not in os.environ
+
+
+def test_a_fault_in_a_worker_leaves_no_worker_behind(train_toy, tmp_path, monkeypatch):
+    monkeypatch.setattr(LanguageModelRecipe, "batch", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError) as kept:  # Its traceback holds on to the loader.
+        train_toy(tmp_path, {"train.workers": 2})
+    assert not multiprocessing.active_children(), kept
 
 
 def test_compiled_blocks_equal_plain_ones_and_share_one_graph(train_toy, tmp_path):

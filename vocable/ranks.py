@@ -4,7 +4,7 @@ import atexit
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ from vocable.launcher import launched
 
 T = TypeVar("T")
 
-# A rank may wait for as long as another tokenizes its share of a corpus. One that dies is noticed at once.
+# A rank may wait for as long as another tokenizes its share of a corpus.
 _PATIENCE = timedelta(days=30)
 
 
@@ -34,6 +34,10 @@ class Ranks:
     @property
     def is_first(self) -> bool:
         return self.number == 0
+
+    def waiting(self, patience: timedelta) -> "Ranks":
+        """The same ranks, which give up on each other after `patience`."""
+        return replace(self, group=_cpu_group(patience)) if self.size > 1 else self
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in their order."""
@@ -79,7 +83,7 @@ def join_ranks(device: str | torch.device | None = None) -> Ranks:
             raise VocableError(f"This node has {torch.cuda.device_count()} GPUs. Start at most that many ranks on it.")
         where = torch.device("cuda", local)
     open_process_group(where)
-    return Ranks(where, distributed.get_rank(), distributed.get_world_size(), _cpu_group())
+    return Ranks(where, distributed.get_rank(), distributed.get_world_size(), _cpu_group(_PATIENCE))
 
 
 def open_process_group(device: torch.device) -> None:
@@ -93,5 +97,5 @@ def open_process_group(device: torch.device) -> None:
 
 
 @cache
-def _cpu_group() -> Any:
-    return distributed.new_group(backend="gloo", timeout=_PATIENCE)
+def _cpu_group(patience: timedelta) -> Any:
+    return distributed.new_group(backend="gloo", timeout=patience)

@@ -240,7 +240,7 @@ class Store(Dataset[Example]):
         if language not in self.index.languages:
             raise VocableError(
                 f"The store {self.folder} was prepared as {', '.join(self.index.languages)}, not {language}. "
-                "Prepare it again in that language, or leave the language out."
+                f"Prepare it again in that language, or give {next(iter(self.index.languages))} as the language."
             )
 
     def check_tokenizer(self, name: str, fingerprint: str) -> None:

@@ -22,10 +22,13 @@ def add_lora(lm: Any, config: LoraConfig) -> None:
     import peft  # slow to import
     from transformers.pytorch_utils import Conv1D
 
-    transposed = any(isinstance(layer, Conv1D) for layer in lm.modules())  # GPT-2's linear layers
+    # Named one by one, since peft's "all-linear" also takes a mixture's fused experts, which merge differently.
+    linear = {name: layer for name, layer in lm.named_modules() if isinstance(layer, nn.Linear | Conv1D)}
+    names = [name for name, layer in linear.items() if layer is not lm.get_output_embeddings()]
+    transposed = any(isinstance(layer, Conv1D) for layer in linear.values())  # GPT-2's
     settings: dict[str, Any] = {"r": config.rank, "lora_alpha": config.alpha, "fan_in_fan_out": transposed}
     try:
-        peft.inject_adapter_in_model(peft.LoraConfig(target_modules="all-linear", **settings), lm)
+        peft.inject_adapter_in_model(peft.LoraConfig(target_modules=names, **settings), lm)
     except ValueError as error:
         raise VocableError(f"LoRA does not fit this backbone: {error} Set tune=full or tune=frozen.") from error
 

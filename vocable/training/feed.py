@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -46,10 +47,15 @@ def feed(recipe: Recipe, steps: range, config: TrainConfig, ranks: Ranks) -> Gen
         worker_init_fn=lambda _: signal.signal(signal.SIGTERM, signal.SIG_IGN),  # type: ignore[arg-type]
         generator=torch.Generator(),  # or it would draw from the global one
     )
-    for load in loader:
-        if isinstance(load, VocableError):
-            raise load
-        yield load
+    loads: Any = iter(loader)
+    try:
+        for load in loads:
+            if isinstance(load, VocableError):
+                raise load
+            yield load
+    finally:
+        if workers:  # At exit Python would send them the signal that they ignore, and wait for ever.
+            loads._shutdown_workers()
 
 
 class _Loads(IterableDataset[Load | VocableError]):

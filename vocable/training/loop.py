@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from datetime import timedelta
 from functools import cached_property, partial
 from itertools import accumulate
 
@@ -28,6 +29,7 @@ from vocable.training.run_folder import BEST, RunFolder
 from vocable.training.zero import ZeroLearner
 
 _MOST_SKIPPED = 10  # steps in a row
+_PATIENCE = timedelta(hours=1)  # Longer than any save. A lost node must not hold the others for ever.
 
 
 @contextmanager
@@ -45,7 +47,7 @@ def _catching_sigterm() -> Iterator[threading.Event]:
 
 class Trainer:
     def __init__(self, recipe: Recipe, config: TrainConfig, folder: RunFolder, ranks: Ranks) -> None:
-        self._recipe, self._config, self._folder, self._ranks = recipe, config, folder, ranks
+        self._recipe, self._config, self._folder, self._ranks = recipe, config, folder, ranks.waiting(_PATIENCE)
         self._starts = list(accumulate((stage.steps for stage in recipe.stages), initial=0))  # steps before each stage
         self._stage, self._skipped = 0, 0
         self._learner: Learner | None = None

@@ -23,11 +23,16 @@ from vocable.training.shards import Shard
 from vocable.training.zero_config import zero_config
 
 
+def _environment(device: torch.device) -> Any:
+    """A context with what DeepSpeed reads from the environment, as it starts and under ZeRO-3 in every pass."""
+    local = os.environ.get("LOCAL_RANK", str(device.index or 0))
+    return patch.dict(os.environ, DS_ACCELERATOR=device.type, LOCAL_RANK=local)
+
+
 @contextmanager
 def starting_deepspeed(device: torch.device) -> Iterator[Any]:
     """Yield the library, on our device and off standard output, which is for results."""
-    settings = {"DS_ACCELERATOR": device.type, "LOCAL_RANK": os.environ.get("LOCAL_RANK", str(device.index or 0))}
-    with patch.dict(os.environ, settings), redirect_stdout(sys.stderr):
+    with _environment(device), redirect_stdout(sys.stderr):
         deepspeed = import_extra("deepspeed", "deepspeed", "ZeRO")
         # On a CPU it would spend minutes compiling an operator that only its inference uses.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
@@ -119,6 +124,7 @@ class ZeroLearner(Learner):
 
     def _place(self) -> None:
         self._engines: list[Any] = []
+        self._undo.enter_context(_environment(self._ranks.device))
         with starting_deepspeed(self._ranks.device) as self._deepspeed:
             for part, optimizer in zip(self.parts, self.optimizers, strict=True):
                 self._engines.append(engine := self._start_engine(part, optimizer))
