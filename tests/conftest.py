@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 from corpus import make_corpus, make_tokenizer, train_micro
+from past_files import make_past
 
 import vocable
 
@@ -31,6 +32,16 @@ def speech():
 @pytest.fixture(scope="session")
 def mimi():
     return vocable.load_tokenizer("mimi", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def past(tmp_path_factory):
+    return vocable.load_tokenizer(make_past(tmp_path_factory.mktemp("past") / "PAST.th"), "cpu")
+
+
+@pytest.fixture(scope="session")
+def causal_past(tmp_path_factory):
+    return vocable.load_tokenizer(make_past(tmp_path_factory.mktemp("past") / "PAST.th", causal=True), "cpu")
 
 
 @pytest.fixture(scope="session")

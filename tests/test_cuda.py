@@ -24,8 +24,10 @@ def on_cpu(device, train_toy, tmp_path_factory):
     return losses(folder)
 
 
-def test_the_tokenizer_agrees_with_the_cpu(device, toy_store):
-    here, there = (vocable.load_tokenizer(toy_store.index.tokenizer, name) for name in ("cpu", device))
+@pytest.mark.parametrize("kind", ["mimi", "past"])
+def test_a_tokenizer_agrees_with_the_cpu(device, kind, toy_store, past):
+    name = {"mimi": toy_store.index.tokenizer, "past": past.name}[kind]
+    here, there = (vocable.load_tokenizer(name, where) for where in ("cpu", device))
     clips = [hum([0, 3])[0], hum([1])[0]]
     for expected, found in zip(here.encode(clips), there.encode(clips), strict=True):
         assert (expected.codes[:, 0] == found.codes[:, 0]).float().mean() > 0.7  # Near ties may fall either way.

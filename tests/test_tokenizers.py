@@ -13,12 +13,18 @@ from vocable.errors import VocableError
 from vocable.tokenizers import TokenizerSpec, load_tokenizer
 
 # Names of fixtures. A tokenizer listed here inherits every test that takes `tokenizer`.
-TOKENIZERS = ["mimi"]
+TOKENIZERS = ["mimi", "past", "causal_past"]
 
 
 @pytest.fixture(scope="module", params=TOKENIZERS)
 def tokenizer(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def streaming(tokenizer):
+    if not tokenizer.spec.streams:
+        pytest.skip("this tokenizer does not stream")
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +87,7 @@ def test_padding_is_ignored(tokenizer, clip, tokens):
 
 
 @pytest.mark.parametrize("chunk_steps", [0.37, 1, 3.1])
-def test_stream_equals_whole(tokenizer, clip, tokens, chunk_steps):
+def test_stream_equals_whole(tokenizer, streaming, clip, tokens, chunk_steps):
     encoder, decoder = tokenizer.encoder_stream(), tokenizer.decoder_stream()
     chunks = clip.samples[0].split(round(chunk_steps * tokenizer.spec.hop))
     parts = [encoder.push(torch.zeros(0)), *map(encoder.push, chunks), encoder.finish()]
@@ -92,7 +98,7 @@ def test_stream_equals_whole(tokenizer, clip, tokens, chunk_steps):
         encoder.push(chunks[0])
 
 
-def test_streams_share_no_state(tokenizer, tokens):
+def test_streams_share_no_state(tokenizer, streaming, tokens):
     first, second = tokenizer.decoder_stream(), tokenizer.decoder_stream()
     assert torch.equal(first.push(tokens).samples, second.push(tokens).samples)
 
@@ -154,7 +160,7 @@ def test_bf16_changes_only_the_audio_and_loading_draws_no_random_numbers(tokeniz
     ],
 )
 def test_bad_tokens_are_refused(tokenizer, tokens, change, message):
-    for decode in tokenizer.decode, tokenizer.decoder_stream().push:
+    for decode in [tokenizer.decode] + ([tokenizer.decoder_stream().push] if tokenizer.spec.streams else []):
         with pytest.raises(VocableError, match=message):
             decode(replace(tokens, **change(tokens)))
 
@@ -167,13 +173,24 @@ def test_bad_tokens_are_refused(tokenizer, tokens, change, message):
         (lambda tokenizer, clip: tokenizer.decode("tokens.safetensors"), "Tokens.load"),
         (lambda tokenizer, clip: tokenizer(clip.samples[0]), r"\[batch, time\]"),
         (lambda tokenizer, clip: tokenizer(clip.samples, torch.tensor([10**9])), "lengths"),
-        (lambda tokenizer, clip: tokenizer.encoder_stream().push(clip.samples), "mono"),
-        (lambda tokenizer, clip: tokenizer.encoder_stream().push(clip.samples[0] * torch.nan), "NaN"),
     ],
 )
 def test_bad_arguments_are_refused(tokenizer, clip, call, message):
     with pytest.raises(VocableError, match=message):
         call(tokenizer, clip)
+
+
+def test_a_stream_refuses_bad_samples(tokenizer, streaming, clip):
+    for samples, message in [(clip.samples, "mono"), (clip.samples[0] * torch.nan, "NaN")]:
+        with pytest.raises(VocableError, match=message):
+            tokenizer.encoder_stream().push(samples)
+
+
+def test_rows_may_be_empty(tokenizer, clip, tokens):
+    codes, latents, steps = tokenizer(clip.samples.expand(2, -1), torch.tensor([0, clip.samples.shape[1]]))
+    assert torch.equal(codes, torch.stack([torch.zeros_like(tokens.codes), tokens.codes]))
+    assert tokenizer.decode_padded(latents, steps).any(1).tolist() == [False, True]
+    assert tokenizer.decode_padded(tokenizer(torch.zeros(2, 0)).latents).shape == (2, 0)
 
 
 def test_unknown_names_are_refused(tmp_path):

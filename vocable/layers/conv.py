@@ -1,4 +1,4 @@
-"""Streaming causal convolutions on [batch, time, channels].
+"""Convolutions on [batch, time, channels]. Causal ones stream, and centred ones take whole clips.
 
 With channels last, a kernel's window is one run of memory, so a convolution is one matrix product. Torch's own
 convolutions repack their weights at every call, which costs more than the arithmetic on a stream's few frames.
@@ -25,19 +25,36 @@ def with_past(layer: nn.Module, x: Tensor, state: State, steps: int, replicate: 
     return x
 
 
-class CausalConv(nn.Module):
-    """[batch, time, inputs] to [batch, time / stride, outputs]. Each call's time is a multiple of `stride`."""
+def _pad(x: Tensor, before: int, after: int) -> Tensor:
+    return F.pad(x, (0, 0, before, after)) if before or after else x
+
+
+class Conv(nn.Module):
+    """[batch, time, inputs] to [batch, time / stride, outputs]. Zeros fill a partial stride, which ends a stream."""
 
     def __init__(
-        self, inputs: int, outputs: int, kernel: int, stride: int = 1, bias: bool = True, replicate: bool = False
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        stride: int = 1,
+        *,
+        causal: bool = True,
+        bias: bool = True,
+        replicate: bool = False,
     ) -> None:
         super().__init__()
-        self.kernel, self.stride, self.replicate = kernel, stride, replicate
+        self.kernel, self.stride, self.causal, self.replicate = kernel, stride, causal, replicate
         self.linear = nn.Linear(kernel * inputs, outputs, bias)
 
     def forward(self, x: Tensor, state: State) -> Tensor:
+        overlap, filler = self.kernel - self.stride, -x.shape[1] % self.stride
+        if self.causal:
+            return self._slide(_pad(with_past(self, x, state, overlap, self.replicate), 0, filler))
+        return self._slide(_pad(x, overlap - overlap // 2, overlap // 2 + filler))
+
+    def _slide(self, x: Tensor) -> Tensor:
         batch, _, channels = x.shape
-        x = with_past(self, x, state, self.kernel - self.stride, self.replicate)
         windows = x.flatten(1).unfold(1, self.kernel * channels, self.stride * channels)
         return self.linear(windows.flatten(0, 1)).unflatten(0, (batch, -1))
 
@@ -46,19 +63,23 @@ class CausalConv(nn.Module):
         return {"linear.weight": weight.transpose(1, 2).flatten(1)} | ({} if bias is None else {"linear.bias": bias})
 
 
-class CausalConvTranspose(CausalConv):
+class ConvTranspose(Conv):
     """[batch, time, inputs] to [batch, time * stride, outputs]. `kernel` is a multiple of `stride`.
 
     Each block of `stride` outputs depends on the last `kernel / stride` inputs, so this is a plain causal
     convolution to `stride * outputs` channels, with nothing to overlap and add.
     """
 
-    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int) -> None:
-        super().__init__(inputs, stride * outputs, kernel // stride)
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, causal: bool = True) -> None:
+        super().__init__(inputs, stride * outputs, kernel // stride, causal=causal)
         self.factor = stride
 
     def forward(self, x: Tensor, state: State) -> Tensor:
-        return super().forward(x, state).view(len(x), x.shape[1] * self.factor, -1)
+        steps, extra = x.shape[1] * self.factor, (self.kernel - 1) * self.factor
+        if self.causal:
+            return super().forward(x, state).view(len(x), steps, -1)
+        whole = self._slide(_pad(x, self.kernel - 1, self.kernel - 1)).view(len(x), steps + extra, -1)
+        return whole.narrow(1, extra - extra // 2, steps)
 
     def convert(self, weight: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
         """This layer's state dict from `nn.ConvTranspose1d`'s weight [inputs, outputs, kernel] and bias."""
@@ -98,10 +119,10 @@ class ELU(nn.Module):
 class ResidualUnit(nn.Module):
     """SEANet's residual unit: a convolution into `hidden` channels and a pointwise one back, each after an ELU."""
 
-    def __init__(self, channels: int, hidden: int, kernel: int) -> None:
+    def __init__(self, channels: int, hidden: int, kernel: int, causal: bool) -> None:
         super().__init__()
-        self.narrow = CausalConv(channels, hidden, kernel)
-        self.widen = CausalConv(hidden, channels, 1)
+        self.narrow = Conv(channels, hidden, kernel, causal=causal)
+        self.widen = Conv(hidden, channels, 1)
 
     def forward(self, x: Tensor, state: State) -> Tensor:
         return self.widen(elu(self.narrow(elu(x), state)), state).add_(x)

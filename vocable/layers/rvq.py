@@ -32,9 +32,10 @@ class ResidualQuantizer(nn.Module):
 
     def decode(self, codes: Tensor) -> Tensor:
         """Codes [..., leading levels] to the sum of their entries, [..., width]."""
-        size = self.codebooks.shape[1]
-        offsets = size * torch.arange(codes.shape[-1], device=codes.device)
-        return F.embedding(codes + offsets, self.codebooks.flatten(0, 1)).sum(-2)
+        total = self.codebooks.new_zeros(*codes.shape[:-1], self.codebooks.shape[2])
+        for level, codebook in zip(codes.unbind(-1), self.codebooks, strict=False):
+            total += F.embedding(level, codebook)
+        return total
 
     def _search(self, vectors: Tensor, beams: int) -> Tensor:
         rows = torch.arange(len(vectors), device=vectors.device)[:, None]

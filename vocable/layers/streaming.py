@@ -4,6 +4,7 @@ A streaming layer is called as `layer(x, state)` on x [batch, time, channels]. I
 `state`, under itself as the key, and nothing on the module. A whole clip is a stream that starts from `{}`.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -22,17 +23,27 @@ class Chain(nn.ModuleList):
 
 
 class Tiled(nn.Module):
-    """Runs `layer` on a CPU in tiles of about `rows` input steps over the batch, each a multiple of `stride`.
+    """Runs `layer`, which gives `factor` steps for each `stride`, in tiles of about `steps` input steps.
 
-    Near the waveform, activations are large and weights small. Tiles keep those activations in the CPU's cache.
+    Tiles bound memory. Those `for_cache` count their steps over the batch, and serve only on a CPU. A causal layer
+    carries its state from tile to tile. A centred one gets `halo` more steps on each side: all that it can see.
     """
 
-    def __init__(self, layer: nn.Module, rows: int, stride: int = 1) -> None:
+    def __init__(
+        self, layer: nn.Module, steps: int, stride: int = 1, factor: int = 1, halo: int = 0, for_cache: bool = False
+    ) -> None:
         super().__init__()
-        self.layer, self.rows, self.stride = layer, rows, stride
+        self.layer, self.steps, self.stride, self.factor, self.for_cache = layer, steps, stride, factor, for_cache
+        self.halo = halo + -halo % stride
 
     def forward(self, x: Tensor, state: State) -> Tensor:
-        steps = max(1, self.rows // (len(x) * self.stride)) * self.stride
-        if not x.is_cpu or x.shape[1] <= steps:
+        strides = -(-x.shape[1] // self.stride)
+        count = min(strides, -(-x.shape[1] * (len(x) if self.for_cache else 1) // self.steps))
+        if count <= 1 or (self.for_cache and not x.is_cpu):
             return self.layer(x, state)
-        return torch.cat([self.layer(tile, state) for tile in x.split(steps, dim=1)], dim=1)
+        tiles = []
+        for first, last in pairwise(strides * number // count for number in range(count + 1)):
+            before = min(self.halo, first * self.stride)
+            tile = self.layer(x[:, first * self.stride - before : last * self.stride + self.halo], state)
+            tiles.append(tile.narrow(1, before // self.stride * self.factor, (last - first) * self.factor))
+        return torch.cat(tiles, dim=1)

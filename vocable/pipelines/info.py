@@ -33,9 +33,9 @@ def info(target: PathLike | None = None, language: str | None = None) -> dict[st
     path = Path(target)
     if is_store(path):
         return _store(Store(path))
-    if path.is_file():
+    if path.is_file() and path.suffix.lower() != ".th":
         return _token_file(path) if path.suffix.lower() == ".safetensors" else _manifest(path, language)
-    if str(target) in (*PRETRAINED, *PRETRAINED.values()) or (path / "config.json").is_file():
+    if str(target) in (*PRETRAINED, *PRETRAINED.values()) or path.is_file() or (path / "config.json").is_file():
         tokenizer = load_tokenizer(target, "cpu")
         spec = asdict(tokenizer.spec) | {"frame_rate": tokenizer.spec.frame_rate, "alignment": tokenizer.spec.alignment}
         return {"kind": "tokenizer", "name": tokenizer.name, "fingerprint": tokenizer.fingerprint, **spec}

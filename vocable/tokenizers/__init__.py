@@ -11,28 +11,37 @@ from vocable.files import PathLike, read_json
 from vocable.tokenizers.base import Tokenizer, TokenizerSpec
 from vocable.tokenizers.checkpoints import fetch
 from vocable.tokenizers.mimi import load_mimi
+from vocable.tokenizers.past import load_past
 
 __all__ = ["PRETRAINED", "Tokenizer", "TokenizerSpec", "load_tokenizer"]
 
-# Short names for Hub ids.
-PRETRAINED = {"mimi": "kyutai/mimi"}
+# Short names for Hub ids, and the file there if the authors publish a PAST checkpoint.
+PRETRAINED = {"mimi": "kyutai/mimi", "past": "slprl/PAST", "past-streamable": "slprl/PAST"}
+_PAST_FILES = {"past": "PAST.th", "past-streamable": "PAST_streamable.th"}
 
 # The `model_type` in a config.json, and what loads it from (name, Hub id or folder, precision).
 _LOADERS: dict[str, Callable[[str, str, str], Tokenizer]] = {"mimi": load_mimi}
 
 
 def load_tokenizer(name: PathLike, device: str | torch.device | None = None, precision: str = "fp32") -> Tokenizer:
-    """Load a frozen tokenizer by short name, Hub id or folder. `precision` is the decoder's: encoding is fp32."""
+    """Load a frozen tokenizer by short name, Hub id, folder or file. `precision` is the decoder's: encoding is fp32."""
     device = pick_device(device)
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
-    name = _full_name(name)
+    return _load(_full_name(name), precision).to(device).requires_grad_(False).eval()
+
+
+def _load(name: str, precision: str) -> Tokenizer:
     source = PRETRAINED.get(name, name)
+    if name in _PAST_FILES:
+        return load_past(name, fetch(source, _PAST_FILES[name]), precision)
+    if Path(name).is_absolute() and Path(name).is_file():
+        return load_past(name, Path(name), precision)
     config = read_json(fetch(source, "config.json"))
     kind = str(config.get("model_type")) if isinstance(config, dict) else None
     if kind not in _LOADERS:
         raise VocableError(f"'{name}' is not a speech tokenizer that Vocable knows. Use: {', '.join(PRETRAINED)}.")
-    return _LOADERS[kind](name, source, precision).to(device).requires_grad_(False).eval()
+    return _LOADERS[kind](name, source, precision)
 
 
 def _full_name(name: PathLike) -> str:
@@ -40,10 +49,14 @@ def _full_name(name: PathLike) -> str:
     if isinstance(name, str) and name in PRETRAINED:
         return name
     name = str(name)
-    if name and Path(name).is_dir():
+    if name and Path(name).exists():
         return str(Path(name).resolve())
-    if "/" not in name:
+    if name == PRETRAINED["past"]:
+        return "past"
+    if "/" not in name and not Path(name).suffix:
         raise unknown("tokenizer", name, PRETRAINED)
-    if name.count("/") > 1 or name.startswith(("/", ".")) or Path(name).exists():
-        raise VocableError(f"There is no tokenizer folder {name}. Give a folder, a Hub id or: {', '.join(PRETRAINED)}.")
+    if name.count("/") != 1 or name.startswith(("/", ".")) or name.lower().endswith(".th"):
+        raise VocableError(
+            f"There is no tokenizer folder or file {name}. Give one, a Hub id, or one of: {', '.join(PRETRAINED)}."
+        )
     return name

@@ -11,14 +11,15 @@ from vocable.audio import Audio, as_samples
 from vocable.devices import autocast
 from vocable.errors import VocableError
 from vocable.layers.streaming import State
-from vocable.tokenizers.base import DecoderStream, Encoded, EncoderStream, Tokenizer
+from vocable.tokenizers.base import DecoderStream, EncoderStream
+from vocable.tokenizers.frames import FrameTokenizer
 from vocable.tokens import Tokens
 
 # Longer input goes through the network in pieces of this length, which bounds memory and keeps time linear.
 _PIECE_SECONDS = 10
 
 
-class CausalTokenizer(Tokenizer):
+class CausalTokenizer(FrameTokenizer):
     """A subclass says how to encode and decode the next frames of a stream."""
 
     @abstractmethod
@@ -29,24 +30,11 @@ class CausalTokenizer(Tokenizer):
     def _decode_piece(self, latents: Tensor, state: State) -> Tensor:
         """Latents [batch, steps, width] to wave [batch, steps * hop]."""
 
-    @property
-    def hop(self) -> int:
-        assert self.spec.hop is not None
-        return self.spec.hop
+    def _encode_rows(self, wave: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        return self.encode_frames(wave, {})
 
-    def forward(self, wave: Tensor, lengths: Tensor | None = None) -> Encoded:
-        if wave.ndim != 2 or not wave.is_floating_point():
-            raise VocableError(f"The wave must be floats [batch, time], not {wave.dtype} {list(wave.shape)}.")
-        lengths = _row_lengths(wave, lengths)
-        codes, latents = self.encode_frames(_zero_padding(wave, lengths), {})
-        steps = -(-lengths // self.hop)
-        return Encoded(_zero_padding(codes, steps), _zero_padding(latents, steps), steps)
-
-    def decode_padded(self, latents: Tensor, lengths: Tensor | None = None) -> Tensor:
-        if latents.ndim != 3 or latents.shape[2] != self.spec.width:
-            raise VocableError(f"The latents must be [batch, steps, {self.spec.width}], not {list(latents.shape)}.")
-        lengths = _row_lengths(latents, lengths)
-        return _zero_padding(self.decode_frames(_zero_padding(latents, lengths), {}), lengths * self.hop)
+    def _decode_rows(self, latents: Tensor, lengths: Tensor) -> Tensor:
+        return self.decode_frames(latents, {})
 
     def encoder_stream(self) -> EncoderStream:
         return _EncoderStream(self)
@@ -128,20 +116,3 @@ class _DecoderStream(_Stream):
     def finish(self) -> Audio:
         self._finished = True
         return Audio(torch.zeros(0), self._tokenizer.spec.sample_rate)
-
-
-def _row_lengths(padded: Tensor, lengths: Tensor | None) -> Tensor:
-    batch, time = padded.shape[:2]
-    if lengths is None:
-        return torch.full((batch,), time, device=padded.device)
-    if lengths.shape != (batch,) or lengths.is_floating_point() or ((lengths < 0) | (lengths > time)).any():
-        raise VocableError(f"The lengths must be {batch} integers from 0 to {time}, one for each row.")
-    return lengths.to(padded.device)
-
-
-def _zero_padding(padded: Tensor, lengths: Tensor) -> Tensor:
-    """`padded` [batch, time, ...] with zeros beyond each row's length. A batch without padding is not copied."""
-    if (lengths == padded.shape[1]).all():
-        return padded
-    beyond = torch.arange(padded.shape[1], device=padded.device) >= lengths[:, None]
-    return padded.masked_fill(beyond.view(*beyond.shape, *[1] * (padded.ndim - 2)), 0)

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from vocable.errors import VocableError
 from vocable.pretrained.hub import fetching
@@ -31,6 +32,23 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         return {key: tensor.float() for key, tensor in safetensors.torch.load_file(path).items()}
     except (OSError, safetensors.SafetensorError) as error:
         raise VocableError(f"Cannot read the weights in {path} ({error}). Download or copy them again.") from error
+
+
+@contextmanager
+def fitting(weights: Mapping[str, Tensor], misfit: str) -> Iterator[None]:
+    """Wrap the code that moves `weights` into a model, which must use them all. `misfit` opens its errors."""
+    try:
+        yield
+    except KeyError as error:
+        raise VocableError(f"{misfit}: {error} is missing.") from error
+    except (RuntimeError, ValueError) as error:
+        raise VocableError(f"{misfit}: their number or shapes differ.") from error
+    if weights:
+        raise VocableError(f"{misfit}: '{min(weights)}' is left over.")
+
+
+def assign(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    module.load_state_dict({key: tensor.contiguous() for key, tensor in weights.items()}, assign=True)
 
 
 def fingerprint(settings: Mapping[str, Any], weights: Mapping[str, Tensor]) -> str:

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from vocable.devices import autocast
 from vocable.errors import VocableError
 from vocable.files import read_json
-from vocable.layers.conv import CausalConv, DepthwiseUpsample
+from vocable.layers.conv import Conv, DepthwiseUpsample
 from vocable.layers.transformer import WindowedTransformer
-from vocable.tokenizers.checkpoints import fetch, fingerprint, read_weights
+from vocable.tokenizers.checkpoints import assign, fetch, fingerprint, fitting, read_weights
 from vocable.tokenizers.mimi.model import LEVELS, Mimi, MimiConfig
 
 # Settings that would change the result without changing the shape of any weight.
@@ -39,17 +39,10 @@ def load_mimi(name: str, source: str, precision: str) -> Mimi:
     with torch.device("meta"):
         mimi = Mimi(config, name, identity)
 
-    misfit = f"The weights in {path} are not those of the Mimi in its config.json"
-    try:
+    with fitting(weights, f"The weights in {path} are not those of the Mimi in its config.json"):
         _load_side(mimi.encoder, weights, [*_conv_keys(weights, "encoder"), "downsample.conv"], "encoder_transformer")
         _load_side(mimi.decoder, weights, ["upsample.conv", *_conv_keys(weights, "decoder")], "decoder_transformer")
-        _assign(mimi.quantizer, _quantizer_weights(weights))
-    except KeyError as error:
-        raise VocableError(f"{misfit}: {error} is missing.") from error
-    except (RuntimeError, ValueError) as error:
-        raise VocableError(f"{misfit}: their number or shapes differ.") from error
-    if weights:
-        raise VocableError(f"{misfit}: '{min(weights)}' is left over.")
+        assign(mimi.quantizer, _quantizer_weights(weights))
     with autocast(torch.device("cpu"), "fp32"):
         mimi.quantizer.fit_unmix()
     if precision == "bf16":
@@ -83,15 +76,15 @@ def _conv_keys(weights: dict[str, Tensor], side: str) -> list[str]:
 
 def _load_side(side: nn.Module, weights: dict[str, Tensor], conv_keys: list[str], transformer_key: str) -> None:
     """Move the encoder's or decoder's weights out of `weights` and into `side`."""
-    convs = [module for module in side.modules() if isinstance(module, CausalConv | DepthwiseUpsample)]
+    convs = [module for module in side.modules() if isinstance(module, Conv | DepthwiseUpsample)]
     for conv, key in zip(convs, conv_keys, strict=True):
-        _assign(conv, conv.convert(weights.pop(f"{key}.weight"), weights.pop(f"{key}.bias", None)))
+        assign(conv, conv.convert(weights.pop(f"{key}.weight"), weights.pop(f"{key}.bias", None)))
     (transformer,) = (module for module in side.modules() if isinstance(module, WindowedTransformer))
     for index, block in enumerate(transformer.blocks):
         prefix = f"{transformer_key}.layers.{index}"
         qkv = torch.cat([weights.pop(f"{prefix}.self_attn.{part}_proj.weight") for part in "qkv"])
         renamed = {ours: weights.pop(f"{prefix}.{theirs}") for ours, theirs in _BLOCK_KEYS.items()}
-        _assign(block, {"qkv.weight": qkv, **renamed})
+        assign(block, {"qkv.weight": qkv, **renamed})
 
 
 def _quantizer_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -109,7 +102,3 @@ def _quantizer_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
         "acoustic.codebooks": torch.stack([codebook("acoustic", level) for level in range(LEVELS - 1)]),
         "project_out.weight": torch.cat([take(side, "output_proj.weight")[..., 0] for side in sides], dim=1),
     }
-
-
-def _assign(module: nn.Module, weights: dict[str, Tensor]) -> None:
-    module.load_state_dict({key: tensor.contiguous() for key, tensor in weights.items()}, assign=True)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from vocable.devices import autocast
-from vocable.layers.conv import ELU, CausalConv, CausalConvTranspose, DepthwiseUpsample, ResidualUnit
-from vocable.layers.streaming import Chain, State, Tiled
+from vocable.layers.conv import ELU, Conv, DepthwiseUpsample
+from vocable.layers.seanet import Seanet
+from vocable.layers.streaming import Chain, State
 from vocable.layers.transformer import WindowedTransformer
 from vocable.tokenizers.base import TokenizerSpec
 from vocable.tokenizers.causal import CausalTokenizer
@@ -18,9 +19,6 @@ from vocable.tokenizers.mimi.quantizer import SplitQuantizer
 LEVELS = 8
 # The transformers run at twice the frame rate.
 STRIDE = 2
-# The stages nearest the waveform run in tiles of this many samples.
-_TILED_STAGES = 2
-_TILE_SAMPLES = 7680
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,11 @@ class MimiConfig:
     norm_eps: float
     codebook_size: int
     codebook_dim: int
+
+    @property
+    def seanet(self) -> Seanet:
+        kernels = self.kernel_size, self.residual_kernel_size, self.last_kernel_size
+        return Seanet(self.num_filters, self.upsampling_ratios, *kernels, self.compress, causal=True)
 
 
 class Mimi(CausalTokenizer):
@@ -73,49 +76,23 @@ class Mimi(CausalTokenizer):
 
 def _encoder(config: MimiConfig) -> Chain:
     """Wave [batch, time, 1] to features [batch, steps, width]."""
-    ratios, channels, width = config.upsampling_ratios[::-1], config.num_filters, config.hidden_size
-    first = CausalConv(1, channels, config.kernel_size)
-    stages = []
-    for ratio in ratios:
-        stages.append(Chain([_unit(config, channels), ELU(), CausalConv(channels, 2 * channels, 2 * ratio, ratio)]))
-        channels *= 2
+    seanet, width = config.seanet, config.hidden_size
     return Chain(
         [
-            Tiled(Chain([first, *stages[:_TILED_STAGES]]), _TILE_SAMPLES, math.prod(ratios[:_TILED_STAGES])),
-            *stages[_TILED_STAGES:],
+            seanet.downsampler(),
             ELU(),
-            CausalConv(channels, width, config.last_kernel_size),
+            Conv(seanet.widest, width, config.last_kernel_size),
             _transformer(config),
-            CausalConv(width, width, 2 * STRIDE, STRIDE, bias=False, replicate=True),
+            Conv(width, width, 2 * STRIDE, STRIDE, bias=False, replicate=True),
         ]
     )
 
 
 def _decoder(config: MimiConfig) -> Chain:
     """Latents [batch, steps, width] to wave [batch, time, 1]."""
-    ratios, width = config.upsampling_ratios, config.hidden_size
-    channels = config.num_filters * 2 ** len(ratios)
-    first = CausalConv(width, channels, config.kernel_size)
-    stages = []
-    for ratio in ratios:
-        channels //= 2
-        upsample = CausalConvTranspose(2 * channels, channels, 2 * ratio, ratio)
-        stages.append(Chain([upsample, _unit(config, channels), ELU()]))
-    last = CausalConv(channels, 1, config.last_kernel_size)
-    return Chain(
-        [
-            DepthwiseUpsample(width, STRIDE),
-            _transformer(config),
-            first,
-            ELU(),
-            *stages[:-_TILED_STAGES],
-            Tiled(Chain([*stages[-_TILED_STAGES:], last]), _TILE_SAMPLES // math.prod(ratios[-_TILED_STAGES:])),
-        ]
-    )
-
-
-def _unit(config: MimiConfig, channels: int) -> ResidualUnit:
-    return ResidualUnit(channels, channels // config.compress, config.residual_kernel_size)
+    seanet, width = config.seanet, config.hidden_size
+    first = Conv(width, seanet.widest, config.kernel_size)
+    return Chain([DepthwiseUpsample(width, STRIDE), _transformer(config), first, seanet.upsampler()])
 
 
 def _transformer(config: MimiConfig) -> WindowedTransformer:
