@@ -1,5 +1,6 @@
 """A Piper voice, to make speech with word times where there are no recordings. Piper is GPL, and optional."""
 
+import numpy as np
 from huggingface_hub import hf_hub_download
 
 from vocable.audio import Audio
@@ -8,6 +9,8 @@ from vocable.pretrained.hub import fetching
 
 _REPOSITORY = "rhasspy/piper-voices"
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"  # trained on LJ Speech, which is public domain
+# Piper starts in the middle of the first sound, and after a codec "Mary" is then heard as "very".
+_LEAD_SECONDS = 0.16
 
 
 class Reader:
@@ -27,12 +30,13 @@ class Reader:
     def read(self, sentence: str) -> tuple[Audio, list[tuple[float, float, str]]]:
         """A sentence that `can_time` accepts, and the start and end of each word in seconds."""
         (chunk,) = self._voice.synthesize(sentence, include_alignments=True)
-        starts, samples = [0.0], 0
+        samples = lead = round(_LEAD_SECONDS * chunk.sample_rate)
+        starts = [lead / chunk.sample_rate]
         for phoneme in chunk.phoneme_alignments:
             samples += int(phoneme.num_samples)
             if phoneme.phoneme == " ":
                 starts.append(samples / chunk.sample_rate)
-        audio = Audio(chunk.audio_float_array * 0.7, chunk.sample_rate)  # Piper peaks at full scale.
+        audio = Audio(np.pad(chunk.audio_float_array * 0.7, (lead, 0)), chunk.sample_rate)  # Piper peaks at full scale.
         words = sentence.split()
         ends = [*starts[1 : len(words)], audio.seconds]
         return audio, list(zip(starts[: len(words)], ends, words, strict=True))
