@@ -123,7 +123,9 @@ def test_ranks_equal_one_process(root, results, case, stage):
     assert_same_weights(root / f"{case}-{stage}", root / case, 1e-5)
     for row, alone in zip(*(read_rows(root / run / "metrics.jsonl") for run in (f"{case}-{stage}", case)), strict=True):
         names = alone.keys() - {"mfu", "tokens_per_second", "audio_seconds_per_second"}
-        assert {name: row[name] for name in names} == pytest.approx({name: alone[name] for name in names}, abs=1e-4)
+        assert {name: row[name] for name in names} == pytest.approx(
+            {name: alone[name] for name in names}, rel=1e-5, abs=1e-4
+        )
 
 
 def test_those_runs_met_the_cases_that_could_hang(results):

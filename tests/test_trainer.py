@@ -48,6 +48,7 @@ def test_zero_runs_without_a_launcher(train_toy, plain, tmp_path, strategy):
     train_toy(tmp_path, PLAIN | {"train.strategy": strategy})
     assert_same_weights(tmp_path, plain, 1e-5)
     assert "LOCAL_RANK" not in os.environ
+    assert torch.nn.functional.linear is torch._C._nn.linear
 
 
 def test_a_fault_in_a_worker_leaves_no_worker_behind(train_toy, tmp_path, monkeypatch):

@@ -10,13 +10,16 @@ from vocable.devices import has_bf16
 _HAS_FLASH_ATTN = find_spec("flash_attn") is not None
 
 
-@torch.compiler.assume_constant_result
 def attention_kernel(device: torch.device, dtype: torch.dtype, head_width: int) -> str:
     """Which of "flash-attn", "varlen" (torch's own) and "sdpa" serves. The first two need half precision and Ampere."""
-    fits = device.type == "cuda" and dtype != torch.float32 and head_width % 8 == 0 and head_width <= 256
-    if not (fits and has_bf16(device)):
+    if not (_has_kernel(device, dtype) and head_width % 8 == 0 and head_width <= 256):
         return "sdpa"
     return "flash-attn" if _HAS_FLASH_ATTN else "varlen"
+
+
+@torch.compiler.assume_constant_result
+def _has_kernel(device: torch.device, dtype: torch.dtype) -> bool:
+    return device.type == "cuda" and dtype != torch.float32 and has_bf16(device)
 
 
 def attend_varlen(

@@ -125,6 +125,7 @@ class ZeroLearner(Learner):
     def _place(self) -> None:
         self._engines: list[Any] = []
         self._undo.enter_context(_environment(self._ranks.device))
+        self._undo.callback(setattr, nn.functional, "linear", nn.functional.linear)  # ZeRO-3 would leave its own there.
         with starting_deepspeed(self._ranks.device) as self._deepspeed:
             for part, optimizer in zip(self.parts, self.optimizers, strict=True):
                 self._engines.append(engine := self._start_engine(part, optimizer))
