@@ -30,7 +30,7 @@ def parts(device: str) -> dict[str, tuple[int, str]]:
         compared, alone = "--clips 32 --warmup 2 --steps 8", "--clips 180 --warmup 4 --steps 12"
     return {
         "tests": (170, f"-m pytest -q -p no:cacheprovider --tb=short tests/test_cuda.py --device {device}"),
-        "mfu": (150, f"{throughput} {alone} --levels 8 --recipes vocable compiled"),
+        "mfu": (150, f"{throughput} {alone} --levels 8 --recipes compiled vocable"),
         "throughput": (250, f"{throughput} {compared} --recipes padded packed vocable"),
     }
 
