@@ -172,6 +172,14 @@ def test_the_split_of_an_id_survives_reordering_and_growth(tmp_path):
     assert not more_train & more_valid
 
 
+@pytest.mark.parametrize("count", [1, 4, 30, 2000])
+def test_a_sample_is_a_stable_part_of_its_subset(tmp_path, count):
+    subset = split_by_id(made_up_store(tmp_path, [f"id{n}" for n in range(1000)]), 0.5)[1]
+    sample = subset.sample(count)
+    assert len(sample) == min(count, len(subset))
+    assert sample.indices.tolist() == subset.sample(count).where(subset.mask).indices.tolist()
+
+
 def test_the_sampler_shows_each_example_once_an_epoch(tmp_path):
     store = made_up_store(tmp_path, [f"id{n}" for n in range(20)])
     sampler = Sampler([Subset.whole(store)], [], seconds=9, seed=0)

@@ -12,6 +12,7 @@ from vocable.data.store import NO_SPEAKER, Example, Store
 from vocable.noise import keyed
 
 _LONGEST = 16  # examples in a survey
+_RUN = 8
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,10 @@ class Subset:
         """At most `count` examples, the same ones every time."""
         if len(self) <= count:
             return self
-        return self.at(keyed("sample").choice(self.indices, count, replace=False))
+        # From a store hundreds of times as large they come in runs, or each would cost a shard's read from disk.
+        run = min(_RUN, count, max(1, len(self.store) // (100 * count)))
+        starts = run * keyed("sample").choice(len(self) // run, count // run, replace=False)
+        return self.at(self.indices[(starts[:, None] + np.arange(run)).ravel()])
 
     def survey(self, count: int) -> "Subset":
         """All of up to `count` examples. Of more: that many, with the longest ones and the store's witnesses."""
