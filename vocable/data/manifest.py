@@ -18,7 +18,7 @@ MAX_LINE_CHARACTERS = 4_000_000
 _FOREIGN_LETTER = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
 _LATIN_LETTER = regex.compile(r"\p{Latin}")
 
-TimedWord = tuple[float, float, str]
+Timed = tuple[float, float, str]  # start and end in seconds, and a label
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ class Utterance:
     text: str | None
     speaker: str | None
     language: str
-    words: tuple[TimedWord, ...] | None
+    words: tuple[Timed, ...] | None
+    characters: tuple[Timed, ...] | None
+    phones: tuple[Timed, ...] | None
     where: str  # the file and line, for messages
 
 
@@ -87,9 +89,9 @@ def _utterance(row: dict[str, Any], folder: Path, language: str | None, where: s
     if audio is None:
         raise VocableError("The row has no 'audio'. Give the recording's path, relative to the manifest.")
     language = language_tag(named) if named else language or _assume_english(text or "")
-    return Utterance(
-        _string(row, "id") or audio, folder / audio, text, _string(row, "speaker"), language, _words(row), where
-    )
+    words, characters, phones = (_timed(row, key) for key in ("words", "characters", "phones"))
+    name, speaker = _string(row, "id") or audio, _string(row, "speaker")
+    return Utterance(name, folder / audio, text, speaker, language, words, characters, phones, where)
 
 
 def _assume_english(text: str) -> str:
@@ -110,16 +112,16 @@ def _string(row: dict[str, Any], key: str) -> str | None:
     return str(value).strip() or None
 
 
-def _words(row: dict[str, Any]) -> tuple[TimedWord, ...] | None:
-    if not row.get("words"):
+def _timed(row: dict[str, Any], key: str) -> tuple[Timed, ...] | None:
+    if not row.get(key):
         return None
     try:
-        words = tuple((float(start), float(end), str(label)) for start, end, label in row["words"])
+        marks = tuple((float(start), float(end), str(label)) for start, end, label in row[key])
     except (TypeError, ValueError) as error:
-        raise VocableError("'words' must be a list of [start_seconds, end_seconds, word].") from error
+        raise VocableError(f"'{key}' must be a list of [start_seconds, end_seconds, {key[:-1]}].") from error
     previous = 0.0
-    for start, end, label in words:
+    for start, end, label in marks:
         if not previous <= start <= end < math.inf:
-            raise VocableError(f"The times of '{label}' in 'words' are out of order. Give seconds from the start.")
+            raise VocableError(f"The times of '{label}' in '{key}' are out of order. Give seconds from the start.")
         previous = start
-    return words
+    return marks

@@ -55,6 +55,10 @@ class Conv(nn.Module):
 
     def _slide(self, x: Tensor) -> Tensor:
         batch, _, channels = x.shape
+        if self.training and self.kernel > 1:  # Torch's own kernels have the faster backward pass.
+            weight = self.linear.weight.view(-1, 1, self.kernel, channels).permute(0, 3, 1, 2)
+            image = x.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
+            return F.conv2d(image, weight, self.linear.bias, (1, self.stride)).squeeze(2).transpose(1, 2)
         windows = x.flatten(1).unfold(1, self.kernel * channels, self.stride * channels)
         return self.linear(windows.flatten(0, 1)).unflatten(0, (batch, -1))
 

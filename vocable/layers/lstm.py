@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vocable.layers.streaming import State
+
 _CHUNK_STEPS = 1024  # over the batch, whose gates are held at once
 
 
@@ -22,9 +24,13 @@ class ResidualLSTM(nn.Module):
         )
         self.projection = nn.Linear(2 * width, width) if bidirectional else None
 
-    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """[batch, time, width] to the same. Without gradients it overwrites `x`, as an hour of it is a gigabyte."""
+    def forward(self, x: Tensor, lengths: Tensor, state: State) -> Tensor:
+        """[batch, time, width] to the same. Without gradients it overwrites `x`, as an hour of it is a gigabyte.
+
+        With one direction, it streams.
+        """
         batch, time, width = x.shape
+        chunk = time if torch.is_grad_enabled() else max(1, _CHUNK_STEPS // batch)
         rows, steps = torch.arange(batch, device=x.device), torch.arange(time, device=x.device)[:, None]
         orders = steps.expand(time, batch), torch.where(steps < lengths, lengths - 1 - steps, steps)
         inputs, result = x, x.clone() if torch.is_grad_enabled() or len(self.layers) == 1 else x
@@ -33,9 +39,9 @@ class ResidualLSTM(nn.Module):
             last = layer is self.layers[-1]
             outputs = result if last else x.new_empty(batch, time, len(layer) * width)
             for direction, (cell, order) in enumerate(zip(layer, orders, strict=False)):
-                own, run, state = slice(direction * width, (direction + 1) * width), _stepper(cell, batch, x), None
-                for places in order.split(max(1, _CHUNK_STEPS // batch)):
-                    hidden, state = run(inputs[rows, places], state)
+                own, run = slice(direction * width, (direction + 1) * width), _stepper(cell, batch, x)
+                for places in order.split(chunk):
+                    hidden, state[cell] = run(inputs[rows, places], state.get(cell))
                     if not last:
                         outputs[rows, places, own] = hidden
                     elif self.projection:

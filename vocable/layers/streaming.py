@@ -25,8 +25,8 @@ class Chain(nn.ModuleList):
 class Tiled(nn.Module):
     """Runs `layer`, which gives `factor` steps for each `stride`, in tiles of about `steps` input steps.
 
-    Tiles bound memory. Those `for_cache` count their steps over the batch, and serve only on a CPU. A causal layer
-    carries its state from tile to tile. A centred one gets `halo` more steps on each side: all that it can see.
+    Tiles bound memory. Those `for_cache` count their steps over the batch, and serve only for inference on a CPU. A causal
+    layer carries its state from tile to tile. A centred one gets `halo` more steps a side: all that it can see.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Tiled(nn.Module):
     def forward(self, x: Tensor, state: State) -> Tensor:
         strides = -(-x.shape[1] // self.stride)
         count = min(strides, -(-x.shape[1] * (len(x) if self.for_cache else 1) // self.steps))
-        if count <= 1 or (self.for_cache and not x.is_cpu):
+        if count <= 1 or (self.for_cache and (self.training or not x.is_cpu)):
             return self.layer(x, state)
         tiles = []
         for first, last in pairwise(strides * number // count for number in range(count + 1)):

@@ -46,7 +46,7 @@ class Encoder(nn.Module):
     def forward(self, wave: Tensor, lengths: Tensor) -> Tensor:
         """Wave [batch, time] to the features [batch, steps, width] that are quantised."""
         steps, longest = -(-lengths // self.hop), -(-wave.shape[1] // self.hop)
-        x = self.lstm(_unpadded(self.down, wave[:, :, None], lengths, longest), steps)
+        x = self.lstm(_unpadded(self.down, wave[:, :, None], lengths, longest), steps, {})
         return self.transformer(_unpadded(self.narrow, x, steps, longest), steps.tolist())
 
 
@@ -60,7 +60,7 @@ class Decoder(nn.Module):
 
     def forward(self, latents: Tensor, lengths: Tensor) -> Tensor:
         """Latents [batch, steps, width], which are zero beyond `lengths`, to a wave [batch, steps * hop]."""
-        x = self.lstm(self.widen(latents.to(self.widen.linear.weight.dtype), {}), lengths)
+        x = self.lstm(self.widen(latents.to(self.widen.linear.weight.dtype), {}), lengths, {})
         return _unpadded(self.up, x, lengths, x.shape[1] * self.hop)[:, :, 0].float()
 
 
