@@ -1,6 +1,7 @@
 """The commands. Each reaches its pipeline through `vocable`, which imports it only then."""
 
 import json
+from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -158,26 +159,29 @@ def transcribe(
 
 @app.command("eval")
 def evaluate(
-    model: Model,
+    target: Annotated[str, Argument(help="A model or a tokenizer.")],
     data: Data,
-    task: Annotated[str | None, Option(help="tts or asr. By default the first that the model can do.")] = None,
+    task: Annotated[str | None, Option(help="A model's: tts or asr. By default the first that it can do.")] = None,
     out: Annotated[Path | None, Option(help="A folder for each utterance's result and speech.")] = None,
     language: Language = None,
-    judge: Annotated[str | None, Option(help="The Whisper model that listens. By default whisper-base.")] = None,
+    judge: Annotated[str | None, Option(help="A Whisper to listen, or 'none'. By default whisper-base.")] = None,
+    levels: Annotated[int | None, Option(help="Score only this many of a tokenizer's first codebooks.")] = None,
     seed: Seed = 0,
     device: Device = None,
     precision: Precision = "fp32",
     as_json: Json = False,
 ) -> None:
-    """Measure a model's word or character error rate."""
+    """Measure a model's error rate, or a tokenizer's quality, phonetic content and speed."""
     options: dict[str, Any] = {
         "language": language,
         "judge": judge,
+        "levels": levels,
         "seed": seed,
         "device": device,
         "precision": precision,
     }
-    _show(vocable.evaluate(model, data, task, out, **options), as_json)
+    result = vocable.evaluate(target, data, task, out, **options)
+    _show(result, as_json, _scores(result))
 
 
 @app.command()
@@ -207,6 +211,18 @@ def _show(result: dict[str, Any], as_json: bool, summary: str | None = None) -> 
     else:
         for key, value in result.items():
             print(f"{key}: {_plain(value)}")
+
+
+def _scores(result: dict[str, Any]) -> str:
+    """The figures, then a line for each reason why some are missing or cover only part of the data."""
+    lines = [f"{key}: {_plain(value)}" for key, value in result.items() if key not in ("skipped", "left_out")]
+    notes = defaultdict(list)
+    for metric, reasons in result.get("skipped", {}).items():
+        for reason, count in reasons.items():
+            notes[f"skipped {count} of {result['utterances']} for", reason].append(metric)
+    for metric, reason in result.get("left_out", {}).items():
+        notes["left out", reason].append(metric)
+    return "\n".join(lines + [f"{what} {_plain(metrics)}: {reason}" for (what, reason), metrics in notes.items()])
 
 
 def _plain(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Word and character errors between a text and its transcript, after the same normalisation of both."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 _SPELLINGS = ("openai/whisper-base", "normalizer.json")  # British to American; the same in every Whisper
 _ENGLISH_SIGNS = {"+": "plus", "=": "equals", "&": "and", "%": "percent", "×": "times", "÷": "divided by", "@": "at"}
+_RATE_NAMES = {"word": "wer", "character": "cer"}
 _SCALE = "(?:hundred|thousand|million|billion)"
 _BELOW_HUNDRED = r"(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|\w+ty)"
 
@@ -32,6 +34,23 @@ class Errors:
     errors: int
     length: int
     unit: Literal["word", "character"]
+
+
+class ErrorRates:
+    """A corpus's running totals."""
+
+    def __init__(self) -> None:
+        self._errors: Counter[str] = Counter()
+        self._lengths: Counter[str] = Counter()
+
+    def add(self, errors: Errors) -> None:
+        self._errors[errors.unit] += errors.errors
+        self._lengths[errors.unit] += errors.length
+
+    def rates(self) -> dict[str, float]:
+        """`wer`, `cer` or both, as the corpus's scripts have it."""
+        units = [unit for unit in _RATE_NAMES if unit in self._lengths]
+        return {_RATE_NAMES[unit]: self._errors[unit] / max(1, self._lengths[unit]) for unit in units}
 
 
 def count_errors(reference: str, hypothesis: str, language: str) -> Errors:

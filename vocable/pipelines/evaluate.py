@@ -1,159 +1,57 @@
-"""`eval`: a model's error rate on held-out data, as a speaker and as a listener."""
+"""`eval`: score a model or a tokenizer on held-out data."""
 
-import json
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+import os
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from vocable.data.manifest import blame, read_manifest
-from vocable.data.sampling import Voices
-from vocable.data.store import Store, is_store, speaker_key
 from vocable.errors import VocableError, unknown
-from vocable.files import PathLike, check_not_input, check_output_folder, write_json, write_text
-from vocable.metrics.error_rate import count_errors
-from vocable.noise import keyed
-from vocable.pipelines.model import Model, Recording, load
-from vocable.pretrained.recogniser import Recogniser
-from vocable.pretrained.whisper import DEFAULT_WHISPER
-from vocable.progress import log, progress_bar
-from vocable.text import language_tag
+from vocable.files import PathLike
+from vocable.pipelines.evaluate_folder import EvaluationFolder
+from vocable.pipelines.evaluate_tokenizer import evaluate_tokenizer
+from vocable.pipelines.names import is_tokenizer
+from vocable.pipelines.tokenizer_scores import NO_JUDGE
+from vocable.tokenizers import Tokenizer, load_tokenizer
+
+if TYPE_CHECKING:
+    from vocable.pipelines.model import Model
 
 TASKS = ("tts", "asr")
 
-_RESULT = "evaluation.json"
-_ROWS = "utterances.jsonl"
-_CHUNK = 32
-_RATE_NAMES = {"word": "wer", "character": "cer"}
-
-
-@dataclass(frozen=True)
-class Item:
-    id: str
-    text: str
-    speaker: str | None
-    language: str
-    recording: Recording
-
 
 def evaluate(
-    model: PathLike | Model,
+    target: "PathLike | Model | Tokenizer",
     data: PathLike,
     task: str | None = None,
     out: PathLike | None = None,
     *,
     language: str | None = None,
     judge: str | None = None,
+    levels: int | None = None,
     seed: int = 0,
     device: str | None = None,
     precision: str = "fp32",
 ) -> dict[str, Any]:
-    """Score `model` on a manifest or store. `task` is "tts", where `judge` listens to the model, or "asr".
+    """Score `target` on a manifest or store. `out` gets the result, a row per utterance, and the audio.
 
-    It defaults to the first that the model can do. `out` gets the result, a row per utterance, and the speech.
+    A model's `task` is "tts", where `judge` listens to it, or "asr". It defaults to the first that the model can do.
+    A tokenizer is scored on its first `levels` codebooks, by default all. With `judge="none"` it gets no error rate.
     """
-    folder = Path(out) if out else None
-    if folder:
-        check_output_folder(folder, _RESULT)
-        check_not_input(folder / _ROWS, data)
+    folder = EvaluationFolder(out, data)
+    if isinstance(target, Tokenizer) or (isinstance(target, str | os.PathLike) and is_tokenizer(target)):
+        if task is not None:
+            raise VocableError("A tokenizer has no tasks. Leave out --task.")
+        tokenizer = target if isinstance(target, Tokenizer) else load_tokenizer(target, device, precision)
+        return evaluate_tokenizer(tokenizer, data, folder, language, judge, levels, seed)
+
+    # Only models need transformers, which is slow to import.
+    from vocable.pipelines.evaluate_model import evaluate_model
+    from vocable.pipelines.model import Model, load
+
     if task not in (None, *TASKS):
         raise unknown("task", task, TASKS)
-    if not isinstance(model, Model):
-        model = load(model, device, precision)
-    task, judge = task or next(iter(model.tasks), "tts"), judge or DEFAULT_WHISPER
-    model.check_task(task)
-    items = _items(Path(data), language, model)
-
-    result: dict[str, Any] = {"task": task, "utterances": len(items)}
-    if folder and not (folder / _RESULT).exists():
-        write_json(folder / _RESULT, result)  # This marks the folder as ours, should the work be interrupted.
-    trials = _speak(model, items, judge, seed, folder) if task == "tts" else _transcribe(model, items)
-    rows = []
-    with progress_bar("Evaluating", len(items), "clip") as bar:
-        for item, row in trials:
-            errors = count_errors(item.text, row["heard"], item.language)
-            counts = {"errors": errors.errors, "length": errors.length, "unit": errors.unit}
-            rows.append({"id": item.id, "text": item.text, **row, **counts})
-            bar.update()
-
-    for unit, name in _RATE_NAMES.items():
-        if chosen := [row for row in rows if row["unit"] == unit]:
-            result[name] = sum(row["errors"] for row in chosen) / max(1, sum(row["length"] for row in chosen))
-    if task == "tts":
-        result["judge"] = judge
-        result["refused"] = sum("refused" in row for row in rows)
-        result["cut_short"] = sum(row.get("stop_reason") == "length" for row in rows)
-    else:
-        result["exact"] = sum(not row["errors"] for row in rows) / len(rows)
-    if folder:
-        write_text(folder / _ROWS, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
-        write_json(folder / _RESULT, result)
-    return result
-
-
-def _items(data: Path, language: str | None, model: Model) -> list[Item]:
-    if is_store(data):
-        store = Store(data)
-        if language:
-            store.check_language(language_tag(language))
-        rows: list[tuple[Any, Recording]] = [(e, e.tokens) for e in map(store.__getitem__, store.originals)]
-    else:
-        rows = [(utterance, utterance.audio) for utterance in read_manifest(data, language or model.config.language)]
-    for row, _ in rows:
-        with blame(f"{data}, '{row.id}'"):
-            model.known_language(row.language)
-            if not row.text:
-                raise VocableError("There is no text to score against. Give every row a 'text'.")
-    return [Item(row.id, row.text, row.speaker, row.language, recording) for row, recording in rows]
-
-
-def _transcribe(model: Model, items: list[Item]) -> Iterator[tuple[Item, dict[str, Any]]]:
-    for start in range(0, len(items), _CHUNK):
-        chunk = items[start : start + _CHUNK]
-        recordings = []
-        for item in chunk:
-            with blame(f"'{item.id}'"):
-                recordings.append(model.hear(item.recording))
-        for item, heard in zip(chunk, model.transcribe(recordings), strict=True):
-            yield item, {"heard": heard}
-
-
-def _speak(
-    model: Model, items: list[Item], judge: str, seed: int, folder: Path | None
-) -> Iterator[tuple[Item, dict[str, Any]]]:
-    """The model gets each text and, if it takes one, another recording of the speaker: never the reference itself."""
-    recogniser = Recogniser(judge, model.lm.device)
-    for language in {item.language for item in items}:
-        recogniser.check(language)
-    numbers = np.arange(len(items))
-    speakers = np.array([speaker_key(item.speaker) for item in items])
-    voices = Voices(speakers, numbers, speakers.argsort(kind="stable"))
-
-    def voice(number: int) -> Recording | None:
-        other = voices.pick(number, keyed(seed, items[number].id)) if model.corpus.takes_voice else None
-        return None if other is None else items[other].recording
-
-    by_language = defaultdict(list)
-    for number, item in enumerate(items):
-        try:
-            with blame(f"'{item.id}'"):
-                model.read(item.text, item.language)
-            by_language[item.language].append(number)
-        except VocableError as error:
-            log.warning("%s It counts as silence.", error)
-            yield item, {"heard": "", "refused": str(error)}
-
-    for language, group in by_language.items():
-        for start in range(0, len(group), _CHUNK):
-            chunk = group[start : start + _CHUNK]
-            spoken = model.speak([items[n].text for n in chunk], [voice(n) for n in chunk], seed, language=language)
-            for number, speech, heard in zip(chunk, spoken, recogniser.transcribe([*spoken], language), strict=True):
-                row = {"heard": heard, "seconds": speech.seconds, "stop_reason": speech.stop_reason}
-                if folder:
-                    # Files are numbered because an id may hold anything, such as a path.
-                    row["audio"] = name = f"audio/{number + 1:05}.wav"
-                    speech.save(folder / name)
-                yield items[number], row
+    model = target if isinstance(target, Model) else load(target, device, precision)
+    task = task or next(iter(model.tasks), "tts")
+    if levels is not None:
+        raise VocableError("Only a tokenizer can be scored on some of its codebooks. Leave out --levels.")
+    if task == "tts" and judge == NO_JUDGE:
+        raise VocableError(f"A model's speech is scored by the judge alone. Leave out --judge {NO_JUDGE}.")
+    return evaluate_model(model, data, task, folder, language, judge, seed)

@@ -17,13 +17,13 @@ from vocable.configs import PRESETS
 from vocable.data.manifest import blame, read_manifest
 from vocable.data.store import NO_SPEAKER, Store, is_store
 from vocable.devices import has_bf16, pick_device
-from vocable.errors import VocableError
 from vocable.files import PathLike
 from vocable.layers.varlen import attention_kernel
+from vocable.pipelines.names import is_tokenizer
 from vocable.tokenizers import PRETRAINED, load_tokenizer
 from vocable.tokens import Tokens
 
-_EXTRAS = {"phones": "phonemizer", "demo": "piper", "deepspeed": "deepspeed", "flash": "flash_attn"}
+_EXTRAS = {"phones": "phonemizer", "demo": "piper", "eval": "pesq", "deepspeed": "deepspeed", "flash": "flash_attn"}
 
 
 def info(target: PathLike | None = None, language: str | None = None) -> dict[str, Any]:
@@ -35,14 +35,10 @@ def info(target: PathLike | None = None, language: str | None = None) -> dict[st
         return _store(Store(path))
     if path.is_file() and path.suffix.lower() != ".th":
         return _token_file(path) if path.suffix.lower() == ".safetensors" else _manifest(path, language)
-    if str(target) in (*PRETRAINED, *PRETRAINED.values()) or path.is_file() or (path / "config.json").is_file():
+    if is_tokenizer(target):
         tokenizer = load_tokenizer(target, "cpu")
         spec = asdict(tokenizer.spec) | {"frame_rate": tokenizer.spec.frame_rate, "alignment": tokenizer.spec.alignment}
         return {"kind": "tokenizer", "name": tokenizer.name, "fingerprint": tokenizer.fingerprint, **spec}
-    if not path.exists() and path.parent.is_dir():
-        raise VocableError(
-            f"There is no {target}. Give a model, store or manifest, or one of: {', '.join(PRETRAINED)}."
-        )
     return _model(target)
 
 
