@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import torch
-from torch import distributed
+from torch import Tensor, distributed
 
 from vocable.devices import pick_device
 from vocable.errors import VocableError
@@ -24,7 +24,7 @@ _PATIENCE = timedelta(days=30)
 
 @dataclass(frozen=True)
 class Ranks:
-    """Every rank must make the same calls in the same order. Values travel between CPUs, apart from any gradients."""
+    """Every rank must make the same calls in the same order. Values travel between CPUs, apart from tensors."""
 
     device: torch.device
     number: int = 0
@@ -53,6 +53,12 @@ class Ranks:
             for each in given:
                 totals.update(each)
         return dict(totals)
+
+    def reduce(self, tensor: Tensor, largest: bool = False) -> Tensor:
+        """The sum, or the largest, of a tensor on this rank's device over all ranks. It is written in place."""
+        if self.size > 1:
+            distributed.all_reduce(tensor, distributed.ReduceOp.MAX if largest else distributed.ReduceOp.SUM)
+        return tensor
 
     def each(self, work: Callable[[], T]) -> T:
         """Do `work` on every rank. A user's mistake that one meets is raised on all, so that none is left waiting."""

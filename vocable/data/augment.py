@@ -1,10 +1,11 @@
 """Ways to stretch a small corpus, so that a model cannot learn it by heart."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
 from vocable.audio import Audio
@@ -26,13 +27,10 @@ def shuffled_phrases(words: int, chance: float, rng: np.random.Generator) -> lis
     return [int(word) for piece in rng.permutation(len(pieces)) for word in pieces[piece]]
 
 
-def perturb(
-    audio: Audio, times: Tensor | None, config: AugmentConfig, rng: np.random.Generator
-) -> tuple[Audio, Tensor | None]:
-    """A copy of `audio` at another speed, level and delay, and its word `times` moved to match."""
+def perturb(audio: Audio, config: AugmentConfig, rng: np.random.Generator) -> tuple[Audio, Callable[[Any], Any]]:
+    """A copy of `audio` at another speed, level and delay, and the function that moves times to match."""
     rate = round(audio.sample_rate * (1 + rng.uniform(-config.speed, config.speed)))
     delay = round(rng.uniform(0, _MAX_DELAY_SECONDS) * rate)
     samples = audio.samples * 10 ** (rng.uniform(-config.gain_db, config.gain_db) / 20)
     samples = samples / torch.clamp(samples.abs().max(), min=1)
-    moved = None if times is None else (times * audio.sample_rate + delay) / rate
-    return Audio(F.pad(samples, (delay, 0)), rate), moved
+    return Audio(F.pad(samples, (delay, 0)), rate), lambda times: (times * audio.sample_rate + delay) / rate

@@ -13,6 +13,7 @@ from vocable.noise import keyed
 
 _LONGEST = 16  # examples in a survey
 _RUN = 8
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class Subset:
         return self.where(self.store.copies == 0)
 
     @property
+    def witnesses(self) -> "Subset":
+        return self.at(self.store.witnesses)
+
+    @property
     def voices(self) -> "Voices":
         order = self.store.by_speaker
         return Voices(self.store.speakers, self.store.keys, order[self.originals.mask[order]])
@@ -87,6 +92,7 @@ class Pick(NamedTuple):
     source: int
     row: int
     seconds: float
+    draw: int = 0  # how many came from its source before, which tells two crops of one example apart
 
 
 class Sampler(Iterator[list[Pick]]):
@@ -94,39 +100,48 @@ class Sampler(Iterator[list[Pick]]):
 
     The next example always comes from the source that is furthest behind its share of the audio. Without `weights`,
     shares follow size. `position` is the only state: the examples and the seconds drawn from each source.
+
+    With `crop`, a pick stands for that many seconds of an example, which comes up as often in an epoch as it has crops.
     """
 
-    def __init__(self, sources: Sequence[Subset], weights: Sequence[float], seconds: float, seed: int) -> None:
-        self._sources, self._seconds, self._seed = sources, seconds, seed
+    def __init__(
+        self, sources: Sequence[Subset], weights: Sequence[float], seconds: float, seed: int, crop: float | None = None
+    ) -> None:
+        self._sources, self._seconds, self._seed, self._crop = sources, seconds, seed, crop
         self._weights = weights or [source.seconds for source in sources]
-        self._sizes = [len(source) for source in sources]
+        self._sizes = [len(_rows(source, crop)) if crop else len(source) for source in sources]
         self._orders: dict[int, tuple[int, np.ndarray]] = {}
         self.position: list[tuple[int, float]] = [(0, 0.0)] * len(sources)
 
     def __next__(self) -> list[Pick]:
         batch: list[Pick] = []
         position, total, most = list(self.position), 0.0, sum(self._sizes)
-        while total < self._seconds and len(batch) < most:
+        while total < self._seconds - _ROUNDING and len(batch) < most:
             source = min(range(len(position)), key=lambda source: position[source][1] / self._weights[source])
             drawn, heard = position[source]
             epoch, place = divmod(drawn, self._sizes[source])
             row = int(self._order(source, epoch)[place])
-            seconds = float(self._sources[source].store.seconds[row])
-            batch.append(Pick(source, row, seconds))
+            seconds = self._crop or float(self._sources[source].store.seconds[row])
+            batch.append(Pick(source, row, seconds, drawn))
             position[source], total = (drawn + 1, heard + seconds), total + seconds
         self.position = position
         return batch
 
     def _order(self, source: int, epoch: int) -> np.ndarray:
         if source not in self._orders or self._orders[source][0] != epoch:
-            order = self._sources[source].indices
+            order = _rows(self._sources[source], self._crop)
             keyed(self._seed, "epoch", source, epoch).shuffle(order)
             self._orders[source] = epoch, order
         return self._orders[source][1]
 
 
-def one_pass(sources: Sequence[Subset], seconds: float) -> list[list[Pick]]:
-    """Every example once, in batches of about `seconds`."""
+def _rows(subset: Subset, crop: float | None) -> np.ndarray:
+    rows = subset.indices
+    return rows.repeat((subset.store.seconds[rows] / crop).round().clip(min=1).astype(int)) if crop else rows
+
+
+def one_pass(sources: Sequence[Subset], seconds: float, crop: float | None = None) -> list[list[Pick]]:
+    """Every example once, or one `crop` of each, in batches of about `seconds`."""
     batches: list[list[Pick]] = []
     total = seconds
     for source, subset in enumerate(sources):
@@ -134,7 +149,7 @@ def one_pass(sources: Sequence[Subset], seconds: float) -> list[list[Pick]]:
             if total >= seconds:
                 batches.append([])
                 total = 0.0
-            batches[-1].append(Pick(source, row, float(subset.store.seconds[row])))
+            batches[-1].append(Pick(source, row, crop or float(subset.store.seconds[row])))
             total += batches[-1][-1].seconds
     return batches
 

@@ -18,6 +18,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch.utils.data import Dataset
 
+from vocable.data.manifest import Timed
 from vocable.errors import VocableError
 from vocable.files import PathLike, atomic, remove_partial_files, versioned_json, write_json
 from vocable.noise import stable_hash
@@ -30,12 +31,16 @@ NO_SPEAKER = -1
 
 _OPEN_SHARDS = 256
 _COLUMNS = ("keys", "speakers", "copies", "seconds")
+_MARKS = ("characters", "phones")
 _WITNESSES = 3  # for each trait, so that one is left when others are held out or too long
 
 
 @dataclass(frozen=True)
 class Example:
-    """One tokenized recording. `copy` is 0 for the recording itself and counts its augmented copies from 1."""
+    """One tokenized recording. `copy` is 0 for the recording itself and counts its augmented copies from 1.
+
+    Only a store of samples keeps `characters` and `phones`, which supervise a tokenizer.
+    """
 
     id: str
     text: str | None
@@ -44,6 +49,8 @@ class Example:
     tokens: Tokens
     seconds: float
     copy: int = 0
+    characters: Sequence[Timed] = ()
+    phones: Sequence[Timed] = ()
 
 
 @dataclass
@@ -103,7 +110,8 @@ def write_shard(path: Path, examples: Sequence[Example]) -> None:
         joined = torch.cat(codes)
         tensors["codes"] = joined.short() if joined.max() < 2**15 else joined.int()
     else:
-        tensors["latents"] = torch.cat([e.tokens.latents for e in examples if e.tokens.latents is not None])
+        joined = torch.cat([e.tokens.latents for e in examples if e.tokens.latents is not None])
+        tensors["latents"] = half if torch.equal(half := joined.half(), joined) else joined
     firsts: dict[str, int] = {}
     for row, example in enumerate(examples):
         if not example.copy:
@@ -140,18 +148,20 @@ def finish_store(folder: Path, index: Index) -> None:
 
 
 def _traits(example: Example) -> set[str]:
-    """What about an example can matter to a whole run, however rare: its characters, and what it lacks."""
+    """What about an example can matter to a whole run, however rare: its characters and labels, and what it lacks."""
     words = example.tokens.words
     if words is None:
         lack = "no times" if split_words(example.text or "", example.language) else "no words"
     else:
         lack = "too few steps" if len(words) > example.tokens.steps else "nothing"
-    return {f"{example.language} {trait}" for trait in {*(example.text or ""), lack}}
+    labels = {f"{kind} {label}" for kind in _MARKS for _, _, label in getattr(example, kind)}
+    return labels | {f"{example.language} {trait}" for trait in {*(example.text or ""), lack}}
 
 
 def _describe(example: Example) -> dict[str, Any]:
     tokens = example.tokens
-    return {
+    marks = {kind: [(round(a, 4), round(b, 4), label) for a, b, label in getattr(example, kind)] for kind in _MARKS}
+    return {kind: each for kind, each in marks.items() if each} | {
         "id": example.id,
         "text": example.text,
         "speaker": example.speaker,
@@ -179,8 +189,8 @@ def _reading(folder: Path) -> Iterator[None]:
 class Store(Dataset[Example]):
     """A prepared corpus. `keys`, `speakers`, `copies` and `seconds` are arrays with an entry for each example.
 
-    `by_speaker` lists the examples speaker by speaker. `witnesses` is a few that between them have every language and
-    character, and lack whatever any example lacks: they stand in for a pass over a large store.
+    `by_speaker` lists the examples speaker by speaker. `witnesses` is a few that between them have every language,
+    character and label, and lack whatever any example lacks: they stand in for a pass over a large store.
     """
 
     def __init__(self, folder: PathLike) -> None:
@@ -223,7 +233,7 @@ class Store(Dataset[Example]):
         words, times = values.pop("words"), values.pop("word_times")
         tokens = Tokens(
             codes=cut("codes", "offsets").long() if has_codes else None,
-            latents=None if has_codes else cut("latents", "offsets").clone(),
+            latents=None if has_codes else cut("latents", "offsets").to(torch.float32, copy=True),
             num_samples=values.pop("num_samples"),
             fingerprint=self.index.fingerprint,
             words=None if words is None else tuple(words),

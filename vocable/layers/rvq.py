@@ -20,7 +20,7 @@ class ResidualQuantizer(nn.Module):
         residual = vectors.detach()
         codes = []
         for codebook in self.codebooks:
-            codes.append(_distances(residual, codebook).argmin(-1))
+            codes.append(nearest(residual, codebook))
             residual = residual - codebook[codes[-1]]
         return torch.stack(codes, dim=-1)
 
@@ -48,6 +48,10 @@ class ResidualQuantizer(nn.Module):
             residuals = residuals[rows, parents] - codebook[codes]
             paths = torch.cat([paths[rows, parents], codes[..., None]], dim=2)
         return paths[:, 0]
+
+
+def nearest(vectors: Tensor, codebook: Tensor) -> Tensor:
+    return _distances(vectors, codebook).argmin(-1)
 
 
 def _distances(vectors: Tensor, codebook: Tensor) -> Tensor:

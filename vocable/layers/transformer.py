@@ -17,7 +17,7 @@ class WindowedTransformer(nn.Module):
         self.head_width, self.window, self.rope_base = width // heads, window, rope_base
         self.blocks = nn.ModuleList(_Block(width, heads, hidden, window, norm_eps) for _ in range(depth))
 
-    def forward(self, x: Tensor, state: State) -> Tensor:
+    def forward(self, x: Tensor, state: State, dropout: float = 0.0) -> Tensor:
         start = state.get(self, 0)
         state[self] = stop = start + x.shape[1]
         queries = torch.arange(start, stop, device=x.device)[:, None]
@@ -32,7 +32,7 @@ class WindowedTransformer(nn.Module):
         rotation = torch.cat([cos, cos], dim=1), torch.cat([-sin, sin], dim=1)
 
         for block in self.blocks:
-            x = block(x, rotation, mask, state)
+            x = block(x, rotation, mask, state, dropout)
         return x
 
 
@@ -49,11 +49,11 @@ class _Block(nn.Module):
         self.mlp_out = nn.Linear(hidden, width, bias=False)
         self.mlp_scale = nn.Parameter(torch.ones(width))
 
-    def forward(self, x: Tensor, rotation: tuple[Tensor, Tensor], mask: Tensor, state: State) -> Tensor:
-        x = torch.addcmul(x, self._attend(self.attention_norm(x), rotation, mask, state), self.attention_scale)
+    def forward(self, x: Tensor, rotation: tuple[Tensor, Tensor], mask: Tensor, state: State, dropout: float) -> Tensor:
+        x = torch.addcmul(x, self._attend(self.attention_norm(x), rotation, mask, state, dropout), self.attention_scale)
         return torch.addcmul(x, self.mlp_out(F.gelu(self.mlp_in(self.mlp_norm(x)))), self.mlp_scale)
 
-    def _attend(self, x: Tensor, rotation: tuple[Tensor, Tensor], mask: Tensor, state: State) -> Tensor:
+    def _attend(self, x: Tensor, rotation: tuple[Tensor, Tensor], mask: Tensor, state: State, dropout: float) -> Tensor:
         qkv = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)  # [3, batch, heads, time, width]
         cos, sin = rotation
         query, key = torch.addcmul(qkv[:2] * cos, qkv[:2].roll(qkv.shape[-1] // 2, -1), sin)
@@ -63,5 +63,5 @@ class _Block(nn.Module):
             key, value = torch.cat([past_key, key], dim=2), torch.cat([past_value, value], dim=2)
         oldest = max(0, key.shape[2] - self.window + 1)
         state[self] = key[:, :, oldest:], value[:, :, oldest:]
-        attended = F.scaled_dot_product_attention(query, key, value, mask)
+        attended = F.scaled_dot_product_attention(query, key, value, mask, dropout)
         return self.attention_out(attended.transpose(1, 2).flatten(2))

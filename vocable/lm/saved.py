@@ -19,12 +19,13 @@ from vocable.pretrained.hub import fetching
 from vocable.pretrained.lora import merged_weights
 from vocable.settings import parse
 from vocable.text import Vocabulary, load_vocabulary
-from vocable.tokenizers import Tokenizer
+from vocable.tokenizers import Tokenizer, load_tokenizer
 
 FORMAT = 1
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
 VOCABULARY = "vocabulary"
+TOKENIZER = "tokenizer"
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,14 @@ class Description:
         with versioned_json(folder / DESCRIPTION, FORMAT) as saved:
             config, corpus = parse(ModelConfig, saved["settings"]), CorpusFacts(**saved["corpus"])
             return cls(folder, config, corpus, saved["fingerprint"], saved["backbone"])
+
+    def load_tokenizer(self, device: str | torch.device | None, precision: str = "fp32") -> Tokenizer:
+        """The copy that travels with the model, if there is one, under the name of its original."""
+        if not (self.folder / TOKENIZER).is_dir():
+            return load_tokenizer(self.config.tokenizer, device, precision)
+        tokenizer = load_tokenizer(self.folder / TOKENIZER, device, precision)
+        tokenizer.name = self.config.tokenizer
+        return tokenizer
 
     def build(self, tokenizer: Tokenizer, config: ModelConfig | None = None) -> "Trained":
         """The model on the CPU, with weights that have yet to be loaded. A `config` given must have the same shapes."""
@@ -81,7 +90,9 @@ class Trained:
 
     def describe(self, folder: Path) -> None:
         """Write all but the weights, which is what stays the same while a model trains."""
-        shutil.rmtree(folder / VOCABULARY, ignore_errors=True)
+        for part in (VOCABULARY, TOKENIZER):
+            shutil.rmtree(folder / part, ignore_errors=True)
+        self.model.space.tokenizer.pack(folder / TOKENIZER)
         with atomic(folder / VOCABULARY) as scratch:
             self.vocabulary.save(scratch)
         names = [field.name for field in fields(ModelConfig)]
@@ -108,7 +119,8 @@ def find_model(name: PathLike) -> Description:
         if name.count("/") != 1 or name.startswith(("/", ".")) or folder.parent.is_dir():
             raise VocableError(f"There is no model folder {name}. Give a run folder or a Hub id.")
         with fetching("model", name):
-            folder = Path(snapshot_download(name, allow_patterns=[DESCRIPTION, WEIGHTS, f"{VOCABULARY}/*"]))
+            parts = [DESCRIPTION, WEIGHTS, f"{VOCABULARY}/*", f"{TOKENIZER}/*"]
+            folder = Path(snapshot_download(name, allow_patterns=parts))
     if not (folder / DESCRIPTION).is_file():
         raise VocableError(f"{folder} holds no trained model. Give a run folder that has reached a checkpoint.")
     if not (folder / WEIGHTS).is_file():

@@ -1,7 +1,7 @@
 """A run's settings: a preset or YAML file, then those of the model that it starts from, then overrides."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,12 @@ from vocable.pretrained.backbone import SCRATCH
 from vocable.pretrained.lora import LoraConfig
 from vocable.settings import bounded, choice, flatten, parse, read_yaml
 from vocable.text import language_tag
+from vocable.tokenizers.past.config import PastSettings
+from vocable.tokenizers.past.learning import LossConfig
 from vocable.training.config import TrainConfig
 from vocable.training.run_folder import RunFolder
+
+Layer = Mapping[str, Any]
 
 # The settings, by how their keys begin, that leave the shapes and the meaning of a model's weights as they are.
 _FREE_AFTER_INIT = (
@@ -28,12 +32,10 @@ _FREE_AFTER_INIT = (
 
 
 @dataclass
-class DataConfig:
+class CorpusConfig:
     weights: list[float] = field(default_factory=list)
     valid_share: float = bounded(0.02, 0, 0.5)
-    too_long: str = choice("refuse", "skip")
     aligner: str | None = None
-    shuffle_words: float = bounded(0.0, 0, 1)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
 
     def __post_init__(self) -> None:
@@ -42,12 +44,23 @@ class DataConfig:
 
 
 @dataclass
+class DataConfig(CorpusConfig):
+    too_long: str = choice("refuse", "skip")
+    shuffle_words: float = bounded(0.0, 0, 1)
+
+
+@dataclass
 class RunConfig(ModelConfig):
+    recipe: str = choice("lm", "past")
     init: str | None = None
     tune: str = choice("full", "frozen", "lora")
     lora: LoraConfig = field(default_factory=LoraConfig)
     data: DataConfig = field(default_factory=DataConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
+
+    @property
+    def aligns(self) -> bool:
+        return "interleaved" in self.layouts.trained
 
     def check(self) -> None:
         super().check()
@@ -55,7 +68,38 @@ class RunConfig(ModelConfig):
             raise VocableError(f"tune={self.tune} would leave the backbone random. Set backbone= or init=.")
 
 
-def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None, run: RunFolder | None = None) -> RunConfig:
+@dataclass
+class SkipConfig:
+    """How often a crop goes without the connection around the transformer, or through it alone."""
+
+    drop: float = bounded(0.3, 0, 1)
+    alone: float = bounded(0.1, 0, 1)
+
+    def __post_init__(self) -> None:
+        if self.drop + self.alone > 1:
+            raise VocableError("skip.drop and skip.alone are chances, and must not add up to more than 1.")
+
+
+@dataclass
+class CodecRunConfig:
+    recipe: str = choice("past")
+    language: str | None = None
+    init: str | None = None
+    dropout: float = bounded(0.1, 0, 0.9)
+    codec: PastSettings = field(default_factory=PastSettings)
+    skip: SkipConfig = field(default_factory=SkipConfig)
+    losses: LossConfig = field(default_factory=LossConfig)
+    data: CorpusConfig = field(default_factory=CorpusConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+
+    @property
+    def aligns(self) -> bool:
+        return bool(self.losses.characters)
+
+
+def load_config(
+    name: PathLike, overrides: Mapping[str, Any] | None = None, run: RunFolder | None = None
+) -> RunConfig | CodecRunConfig:
     """A file may start from a preset by naming it under `preset`. A `run` under way stands in for its own parent."""
     path = Path(name)
     if str(name) in PRESETS or not (path.is_file() or path.suffix):
@@ -64,13 +108,23 @@ def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None, run:
         raise VocableError(f"There is no settings file {path}. Give a YAML file or a preset: {', '.join(PRESETS)}.")
     else:
         *presets, own = _layers(path)
-    config = parse(RunConfig, *presets, own, overrides or {})
+    layers = [*presets, own, overrides or {}]
+    recipes = [value for layer in layers for key, value in layer.items() if key.strip().lower() == "recipe"]
+    recipe = parse(RunConfig, *({"recipe": each} for each in recipes)).recipe
+    if run and run.under_way and (before := run.read_settings().get("recipe", "lm")) != recipe:
+        raise VocableError(f"The run in {run.path} began with recipe={before}, not {recipe}. Choose another --out.")
+    config = parse(CodecRunConfig, *layers) if recipe == "past" else _model_config(presets, layers[-2:], run)
+    config.language = config.language and language_tag(config.language)
+    return config
+
+
+def _model_config(presets: Sequence[Layer], own: Sequence[Layer], run: RunFolder | None) -> RunConfig:
+    config = parse(RunConfig, *presets, *own)
     if config.init:
         parent = Description.read(run.path) if run and run.under_way else find_model(config.init)
-        config = parse(RunConfig, *presets, asdict(parent.config), own, overrides or {})
+        config = parse(RunConfig, *presets, asdict(parent.config), *own)
         _check_inherited(config, parent.config)
     config.check()
-    config.language = config.language and language_tag(config.language)
     return config
 
 

@@ -1,11 +1,15 @@
 """The model that a run starts with: new, inherited from `init`, or awaiting the run's own checkpoint."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
 
 import torch
 
+from vocable.data.manifest import read_manifest
 from vocable.data.sampling import Subset
+from vocable.data.store import is_store
 from vocable.errors import VocableError
 from vocable.lm.model import SpeechLM
 from vocable.lm.saved import Description, Trained, find_model
@@ -17,12 +21,48 @@ from vocable.pipelines.run_data import RunData
 from vocable.pretrained.backbone import SCRATCH, Backbone
 from vocable.pretrained.lora import add_lora
 from vocable.progress import log
+from vocable.ranks import Ranks
 from vocable.text import Vocabulary, build_vocabulary
-from vocable.tokenizers import Tokenizer
+from vocable.tokenizers import Tokenizer, load_tokenizer
 from vocable.tokens import Tokens
+from vocable.training.run_folder import RunFolder
 
 _STATISTICS_SECONDS = 3600  # of speech, from which the latents' mean and PCA are taken
 _TEXTS_PER_PIECE = 10  # that sentencepiece learns from
+
+
+@dataclass(frozen=True)
+class ModelStart:
+    config: RunConfig
+
+    def tokenizer(self, folder: RunFolder, device: torch.device) -> Tokenizer:
+        """The run or its parent may hold a copy, which outlives the original. The config gets its full name."""
+        config = self.config
+        known = Description.read(folder.path) if folder.under_way else find_model(config.init) if config.init else None
+        if known and known.config.tokenizer in (config.tokenizer, str(Path(config.tokenizer).resolve())):
+            tokenizer = known.load_tokenizer(device)
+        else:
+            tokenizer = load_tokenizer(config.tokenizer, device)
+        config.tokenizer = tokenizer.name
+        config.check_tokenizer(tokenizer)
+        return tokenizer
+
+    def check(self, corpora: Sequence[Path]) -> None:
+        config = self.config
+        if not config.init and (manifests := [path for path in corpora if not is_store(path)]):
+            rows = (row for path in manifests for row in islice(read_manifest(path, config.language), SURVEY))
+            build_vocabulary(config.text, ((row.text, row.language) for row in rows if row.text), config.backbone)
+            if config.backbone != SCRATCH:
+                Backbone.from_pretrained(config.backbone, None)
+
+    def recipe(
+        self, tokenizer: Tokenizer, data: RunData, folder: RunFolder, resumed: bool, ranks: Ranks
+    ) -> LanguageModelRecipe:
+        saved = ranks.first(lambda: Description.read(folder.path) if resumed else None)
+        recipe = ranks.each(lambda: build_recipe(self.config, tokenizer, data, saved))
+        if not resumed:
+            ranks.first(lambda: recipe.trained.describe(folder.path))
+        return recipe
 
 
 def build_recipe(

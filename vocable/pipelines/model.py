@@ -16,7 +16,6 @@ from vocable.lm.layouts import LAYOUTS, SPEAKING, Material, Part
 from vocable.lm.saved import Trained, find_model
 from vocable.progress import log
 from vocable.text import base_language, language_tag, split_words
-from vocable.tokenizers import load_tokenizer
 from vocable.tokens import Tokens
 
 MAX_TEXT_CHARACTERS = 20_000
@@ -41,7 +40,7 @@ class Speech(Audio):
 def load(model: PathLike, device: str | None = None, precision: str = "fp32") -> "Model":
     """Load a run folder, a copy of its model files, or a Hub id."""
     saved = find_model(model)
-    return Model(saved.load(load_tokenizer(saved.config.tokenizer, device, precision)), precision)
+    return Model(saved.load(saved.load_tokenizer(device, precision)), precision)
 
 
 def _listed(given: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""`prepare`: tokenize a manifest into a store, and time its words."""
+"""`prepare`: tokenize a manifest into a store, and time its words or characters."""
 
 import hashlib
 from collections import ChainMap, Counter
@@ -9,9 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from vocable.audio import Audio
 from vocable.data.augment import AugmentConfig, perturb
 from vocable.data.manifest import Utterance, blame, read_manifest
@@ -19,11 +16,11 @@ from vocable.data.store import INDEX, Example, Index, Store, finish_store, is_st
 from vocable.errors import VocableError
 from vocable.files import PathLike, check_output_folder
 from vocable.noise import keyed, stable_hash
+from vocable.pipelines.marks import Marks, find_marks, needs_aligner
 from vocable.pretrained.aligner import Aligner, load_aligner
 from vocable.progress import progress_bar
 from vocable.ranks import Ranks, join_ranks
 from vocable.settings import parse
-from vocable.text import split_words, time_words
 from vocable.tokenizers import Tokenizer, load_tokenizer
 
 _SHARD_ROWS = 512
@@ -32,7 +29,7 @@ _POOL_SECONDS = 240  # of audio held at once, to be batched by length
 
 @dataclass(frozen=True)
 class Preparation:
-    """How recordings become examples. `align` asks for word times where the manifest has none."""
+    """How recordings become examples. `align` asks for times where the manifest has none."""
 
     tokenizer: Tokenizer
     language: str | None = None
@@ -91,7 +88,7 @@ def build_store(manifest: Path, out: Path, how: Preparation, check: Callable[[In
                 names[number] = _shard_name(group, how)
                 for utterance in [] if shard_path(out, names[number]).exists() else group:
                     with blame(utterance.where):
-                        if _given_times(utterance) is None and _words(utterance) and how.align:
+                        if needs_aligner(utterance, how.tokenizer.spec.raw) and how.align:
                             aligners(utterance.language)
         return names
 
@@ -130,7 +127,9 @@ def _groups(manifest: Path, how: Preparation) -> Iterator[list[Utterance]]:
 
 def _shard_name(group: list[Utterance], how: Preparation) -> str:
     """A hash of all that a shard's contents depend on, and not of where the files lie."""
-    rows = [(row.id, row.text, row.speaker, row.language, row.words, _audio_hash(row)) for row in group]
+    rows: list[object] = [(row.id, row.text, row.speaker, row.language, row.words, _audio_hash(row)) for row in group]
+    if how.tokenizer.spec.raw:
+        rows += [(row.characters, row.phones) for row in group]
     return f"{stable_hash(how.tokenizer.fingerprint, how.options, rows):016x}"
 
 
@@ -148,41 +147,22 @@ def _tokenize(
     group: list[Utterance], how: Preparation, aligners: Callable[[str], Aligner], advance: Callable[[int], object]
 ) -> list[Example]:
     examples: list[Example] = []
-    pool: list[tuple[Utterance, int, Audio, Tensor | None]] = []
+    pool: list[tuple[Utterance, int, Audio, Marks]] = []
     for utterance in group:
         with blame(utterance.where):
             audio = Audio.load(utterance.audio)
-            times = _word_times(utterance, audio, aligners if how.align else None)
-        pool.append((utterance, 0, audio, times))
+            marks = find_marks(utterance, audio, aligners if how.align else None, how.tokenizer.spec.raw)
+        pool.append((utterance, 0, audio, marks))
         for copy in range(1, how.augment.copies + 1):
-            pool.append((utterance, copy, *perturb(audio, times, how.augment, keyed(utterance.id, copy))))
+            changed, move = perturb(audio, how.augment, keyed(utterance.id, copy))
+            pool.append((utterance, copy, changed, marks.moved(move)))
         if utterance is group[-1] or sum(clip.seconds for _, _, clip, _ in pool) >= _POOL_SECONDS:
             encoded = how.tokenizer.encode([clip for _, _, clip, _ in pool], [row.text for row, *_ in pool])
-            for (row, copy, clip, times), tokens in zip(pool, encoded, strict=True):
-                if times is not None:
-                    tokens = replace(tokens, words=tuple(_words(row)), word_times=times)
-                examples.append(Example(row.id, row.text, row.speaker, row.language, tokens, clip.seconds, copy))
+            for (row, copy, clip, marks), tokens in zip(pool, encoded, strict=True):
+                if marks.words:
+                    tokens = replace(tokens, words=marks.words, word_times=marks.word_times)
+                about = row.id, row.text, row.speaker, row.language
+                examples.append(Example(*about, tokens, clip.seconds, copy, marks.characters, marks.phones))
             advance(len(pool) // (how.augment.copies + 1))
             pool.clear()
     return examples
-
-
-def _words(utterance: Utterance) -> list[str]:
-    return split_words(utterance.text or "", utterance.language)
-
-
-def _given_times(utterance: Utterance) -> list[tuple[float, float]] | None:
-    words = _words(utterance)
-    return time_words(words, utterance.words, utterance.language) if words and utterance.words else None
-
-
-def _word_times(utterance: Utterance, audio: Audio, aligners: Callable[[str], Aligner] | None) -> Tensor | None:
-    if times := _given_times(utterance):
-        if times[-1][0] > audio.seconds:
-            raise VocableError(
-                f"The last word starts at {times[-1][0]:g} s, but the audio lasts {audio.seconds:.2f} s. "
-                "Give 'words' in seconds from the start of this clip."
-            )
-    elif aligners and (words := _words(utterance)):
-        times = aligners(utterance.language).align(audio, words)
-    return torch.tensor(times) if times else None

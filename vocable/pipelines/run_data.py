@@ -13,7 +13,7 @@ from vocable.data.sampling import Subset, split_by_id
 from vocable.data.store import Index, Store, is_store
 from vocable.errors import VocableError
 from vocable.files import read_json, write_json
-from vocable.pipelines.config import RunConfig
+from vocable.pipelines.config import CodecRunConfig, RunConfig
 from vocable.pipelines.prepare import Preparation, build_store
 from vocable.progress import log
 from vocable.ranks import Ranks
@@ -30,7 +30,12 @@ class RunData:
 
 
 def load_data(
-    config: RunConfig, tokenizer: Tokenizer, data: Sequence[Path], valid: Path | None, folder: RunFolder, ranks: Ranks
+    config: RunConfig | CodecRunConfig,
+    tokenizer: Tokenizer,
+    data: Sequence[Path],
+    valid: Path | None,
+    folder: RunFolder,
+    ranks: Ranks,
 ) -> RunData:
     """If `config` has no language, it gets the data's commonest."""
     paths = {f"train{number + 1 if number else ''}": path for number, path in enumerate(data)}
@@ -50,8 +55,7 @@ def load_data(
     def open_store(role: str, path: Path) -> Store:
         augment = AugmentConfig() if role == "valid" else config.data.augment
         if not is_store(path):
-            align = "interleaved" in config.layouts.trained
-            how = Preparation(tokenizer, config.language, align, config.data.aligner, augment)
+            how = Preparation(tokenizer, config.language, config.aligns, config.data.aligner, augment)
             return build_store(path, folder.path / f"{role}-store", how, partial(check_unchanged, role), ranks)
         store = ranks.each(lambda: Store(path))
         check_unchanged(role, store.index)

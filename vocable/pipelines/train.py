@@ -2,25 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from vocable.data.manifest import read_manifest
-from vocable.data.store import is_store
 from vocable.devices import has_bf16
 from vocable.errors import VocableError
 from vocable.files import PathLike
-from vocable.lm.saved import WEIGHTS, Description
-from vocable.pipelines.config import RunConfig, load_config
-from vocable.pipelines.lm_examples import SURVEY
-from vocable.pipelines.lm_start import build_recipe
+from vocable.lm.saved import WEIGHTS
+from vocable.pipelines.codec_recipe import CodecStart
+from vocable.pipelines.config import CodecRunConfig, RunConfig, load_config
+from vocable.pipelines.lm_start import ModelStart
 from vocable.pipelines.run_data import load_data
-from vocable.pretrained.backbone import SCRATCH, Backbone
 from vocable.progress import log
 from vocable.ranks import join_ranks
-from vocable.text import build_vocabulary
-from vocable.tokenizers import load_tokenizer
 from vocable.training.config import SINGLE
 from vocable.training.loop import Trainer
 from vocable.training.run_folder import RunFolder
@@ -53,31 +47,24 @@ def train(
         log.warning("This %s only emulates bf16. train.precision=fp32 is many times as fast.", ranks.device.type)
     if settings.train.strategy != SINGLE:
         ranks.each(lambda: check_zero(settings.train, ranks.device))
-    tokenizer = ranks.each(lambda: load_tokenizer(settings.tokenizer, ranks.device))
-    settings.tokenizer = tokenizer.name
-    settings.check_tokenizer(tokenizer)
+    start = CodecStart(settings) if isinstance(settings, CodecRunConfig) else ModelStart(settings)
+    tokenizer = ranks.each(lambda: start.tokenizer(folder, ranks.device))
     with folder.claim(ranks):
-        resumed = ranks.first(lambda: _check_start(settings, corpora, folder))
+        resumed = ranks.first(lambda: _check_folder(settings, folder))
+        if not resumed:  # Meet what refusals can be met before hours of tokenizing.
+            ranks.first(lambda: start.check(corpora))
         loaded = load_data(settings, tokenizer, corpora, Path(valid) if valid else None, folder, ranks)
-        recipe = ranks.each(lambda: build_recipe(settings, tokenizer, loaded, resumed))
-        if not resumed:
-            ranks.first(lambda: recipe.trained.describe(folder.path))
+        recipe = start.recipe(tokenizer, loaded, folder, resumed, ranks)
         ranks.first(lambda: folder.write_settings(asdict(settings)))
         row = Trainer(recipe, settings.train, folder, ranks).run()
     return {"run": str(out), "utterances": sum(len(subset.originals) for subset in recipe.data.training), **row}
 
 
-def _check_start(settings: RunConfig, corpora: Sequence[Path], folder: RunFolder) -> Description | None:
-    """Meet what refusals can be met before hours of tokenizing. Returns the model of a run that is under way."""
+def _check_folder(settings: RunConfig | CodecRunConfig, folder: RunFolder) -> bool:
+    """Whether the run is under way."""
     if folder.under_way:
         language = settings.language or folder.read_settings().get("language")
-        folder.check_settings(asdict(replace(settings, language=language)), asdict(RunConfig()))
-        return Description.read(folder.path)
-    if (folder.path / WEIGHTS).exists():
+        folder.check_settings(asdict(replace(settings, language=language)), asdict(type(settings)()))
+    elif (folder.path / WEIGHTS).exists():
         raise VocableError(f"{folder.path} holds a model, but no checkpoint to resume it from. Choose another --out.")
-    if not settings.init and (manifests := [path for path in corpora if not is_store(path)]):
-        rows = (row for path in manifests for row in islice(read_manifest(path, settings.language), SURVEY))
-        build_vocabulary(settings.text, ((row.text, row.language) for row in rows if row.text), settings.backbone)
-        if settings.backbone != SCRATCH:
-            Backbone.from_pretrained(settings.backbone, None)
-    return None
+    return folder.under_way

@@ -58,13 +58,7 @@ class Aligner(ABC):
         """The start and end of each word in seconds: in order, not overlapping, and within the clip."""
         if not words:
             return []
-        if audio.seconds > self.longest_seconds:
-            raise VocableError(
-                f"The clip lasts {audio.seconds:.1f} s, and the aligner '{self.name}' takes {self.longest_seconds} s. "
-                f"Split it, give a model that takes more {_REMEDY}"
-            )
-        if audio.seconds < 0.05:
-            raise self._too_much_text(audio)
+        self._check_length(audio)
         with inference(self.device):
             spans = self._align(audio, words)
         # A correction for lag can carry the first or last words past the ends. Each keeps a sliver of the clip.
@@ -73,9 +67,22 @@ class Aligner(ABC):
         times = np.maximum.accumulate(times).clip(max=audio.seconds)  # against rounding
         return [(start, end) for start, end in times.reshape(-1, 2).tolist()]
 
+    def align_parts(self, audio: Audio, words: Sequence[str]) -> list[list[Span]]:
+        """For each word, the times of the smallest parts that this aligner hears: its letters, or else itself."""
+        return [[span] for span in self.align(audio, words)]
+
     @abstractmethod
     def _align(self, audio: Audio, words: Sequence[str]) -> list[Span]:
         """Spans in order, which may reach a little outside the clip."""
+
+    def _check_length(self, audio: Audio) -> None:
+        if audio.seconds > self.longest_seconds:
+            raise VocableError(
+                f"The clip lasts {audio.seconds:.1f} s, and the aligner '{self.name}' takes {self.longest_seconds} s. "
+                f"Split it, give a model that takes more {_REMEDY}"
+            )
+        if audio.seconds < 0.05:
+            raise self._too_much_text(audio)
 
     def _unknown_language(self) -> VocableError:
         return VocableError(
@@ -113,25 +120,31 @@ class CtcAligner(Aligner):
         self._blank, self._wildcard = self._tokenizer.pad_token_id, self._model.config.vocab_size
 
     def _align(self, audio: Audio, words: Sequence[str]) -> list[Span]:
+        letters = self.align_parts(audio, words)
+        starts = [word[0][0] - self._EARLIER_START for word in letters]
+        ends = [word[-1][1] + self._LATER_END for word in letters]
+        for index, following in enumerate(starts[1:]):
+            if following - ends[index] < self._SHORTEST_PAUSE:
+                ends[index] = following
+        return list(zip(starts, ends, strict=True))
+
+    def align_parts(self, audio: Audio, words: Sequence[str]) -> list[list[Span]]:
+        self._check_length(audio)
         targets: list[int] = []
         places = []
         for word in words:
             if targets and self._delimiter is not None and is_spaced(self.language):
                 targets.append(self._delimiter)
             ids = self._word_ids(word)
-            places.append((len(targets), len(targets) + len(ids) - 1))
+            places.append(slice(len(targets), len(targets) + len(ids)))
             targets += ids
-        scores, times = self._listen(audio)
+        with inference(self.device):
+            scores, times = self._listen(audio)
         if len(targets) + sum(first == second for first, second in pairwise(targets)) > len(scores):
             raise self._too_much_text(audio)
         path, path_scores = forced_align(scores[None], torch.tensor([targets]), blank=self._blank)
         tokens = merge_tokens(path[0], path_scores[0], blank=self._blank)
-        starts = [times[tokens[first].start] - self._EARLIER_START for first, _ in places]
-        ends = [times[tokens[last].end] + self._LATER_END for _, last in places]
-        for index, following in enumerate(starts[1:]):
-            if following - ends[index] < self._SHORTEST_PAUSE:
-                ends[index] = following
-        return list(zip(starts, ends, strict=True))
+        return [[(times[token.start], times[token.end]) for token in tokens[word]] for word in places]
 
     def _listen(self, audio: Audio) -> tuple[Tensor, list[float]]:
         """Log probabilities [frames, ids], with the wildcard's last, and the times of the frames' edges."""

@@ -3,7 +3,7 @@
 from vocable.text.kinds import TextConfig, build_vocabulary, load_vocabulary
 from vocable.text.languages import base_language, is_spaced, language_tag
 from vocable.text.numbers import spell_numbers
-from vocable.text.timing import time_words
+from vocable.text.timing import time_characters, time_words
 from vocable.text.vocabulary import Vocabulary
 from vocable.text.words import join_words, split_words
 
@@ -18,5 +18,6 @@ __all__ = [
     "load_vocabulary",
     "spell_numbers",
     "split_words",
+    "time_characters",
     "time_words",
 ]

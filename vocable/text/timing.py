@@ -1,4 +1,4 @@
-"""Carrying a manifest's word times over to our words, which may be cut and spelled differently."""
+"""Carrying times over to our words and characters, from labels that may be cut and spelled differently."""
 
 import unicodedata
 from bisect import bisect_right
@@ -9,12 +9,14 @@ from itertools import accumulate, pairwise
 import regex
 
 from vocable.errors import VocableError
+from vocable.text.languages import is_spaced
 from vocable.text.numbers import spell_if_possible
 from vocable.text.words import SPOKEN, SYMBOL, fold
 
 _PAUSE = regex.compile(r"[<\[(!]?(sil|silence|sp|pau|pause|eps|noise|h#)[>\])]?", regex.IGNORECASE)
 # A number or a sign has many readings: "1908" may be a year or a count, and Russian inflects it.
 _FREELY_READ = regex.compile(rf"\d|{SYMBOL}")
+_HEARD = regex.compile(rf"{SPOKEN.pattern}+(?:'{SPOKEN.pattern}+)*", regex.V1)
 _LEAST_LIKENESS = 0.4
 _MOST_LABELS_PER_WORD = 24
 
@@ -47,6 +49,24 @@ def time_words(
         return start * (1 - share) + end * share
 
     return [(time_at(first, first), time_at(last, last - 1)) for first, last in pairwise(cuts)]
+
+
+def time_characters(
+    words: Sequence[str], parts: Sequence[Sequence[tuple[float, float]]], language: str
+) -> list[tuple[float, float, str]]:
+    """`(start, end, character)` rows of the words as spoken. A word's characters share its timed `parts` evenly."""
+    timed: list[tuple[float, float, str]] = []
+    space = " " * is_spaced(language)
+    for word, spans in zip(words, parts, strict=True):
+        spoken = space.join(_HEARD.findall(fold(spell_if_possible(word, language), language)))
+        if timed and space:
+            timed.append((min(timed[-1][1], spans[0][0]), spans[0][0], space))
+        for number, character in enumerate(spoken):
+            part, offset = divmod(number * len(spans), len(spoken))
+            start, end = spans[part]
+            shares = offset / len(spoken), min(1, (offset + len(spans)) / len(spoken))
+            timed.append((start + (end - start) * shares[0], start + (end - start) * shares[1], character))
+    return timed
 
 
 def _letters(text: str, language: str) -> str:

@@ -11,16 +11,18 @@ from vocable.files import PathLike, read_json
 from vocable.tokenizers.base import Tokenizer, TokenizerSpec
 from vocable.tokenizers.checkpoints import fetch
 from vocable.tokenizers.mimi import load_mimi
-from vocable.tokenizers.past import load_past
+from vocable.tokenizers.past import load_past, load_trained_past
+from vocable.tokenizers.waveform import WAVEFORM, Waveform
 
-__all__ = ["PRETRAINED", "Tokenizer", "TokenizerSpec", "load_tokenizer"]
+__all__ = ["NAMES", "PRETRAINED", "WAVEFORM", "Tokenizer", "TokenizerSpec", "load_tokenizer"]
 
 # Short names for Hub ids, and the file there if the authors publish a PAST checkpoint.
 PRETRAINED = {"mimi": "kyutai/mimi", "past": "slprl/PAST", "past-streamable": "slprl/PAST"}
+NAMES = (*PRETRAINED, WAVEFORM)
 _PAST_FILES = {"past": "PAST.th", "past-streamable": "PAST_streamable.th"}
 
 # The `model_type` in a config.json, and what loads it from (name, Hub id or folder, precision).
-_LOADERS: dict[str, Callable[[str, str, str], Tokenizer]] = {"mimi": load_mimi}
+_LOADERS: dict[str, Callable[[str, str, str], Tokenizer]] = {"mimi": load_mimi, "past": load_trained_past}
 
 
 def load_tokenizer(name: PathLike, device: str | torch.device | None = None, precision: str = "fp32") -> Tokenizer:
@@ -33,6 +35,8 @@ def load_tokenizer(name: PathLike, device: str | torch.device | None = None, pre
 
 def _load(name: str, precision: str) -> Tokenizer:
     source = PRETRAINED.get(name, name)
+    if name == WAVEFORM:
+        return Waveform()
     if name in _PAST_FILES:
         return load_past(name, fetch(source, _PAST_FILES[name]), precision)
     if Path(name).is_absolute() and Path(name).is_file():
@@ -46,7 +50,7 @@ def _load(name: str, precision: str) -> Tokenizer:
 
 def _full_name(name: PathLike) -> str:
     """A name that finds the same tokenizer from any working directory."""
-    if isinstance(name, str) and name in PRETRAINED:
+    if isinstance(name, str) and name in NAMES:
         return name
     name = str(name)
     if name and Path(name).exists():
@@ -54,7 +58,7 @@ def _full_name(name: PathLike) -> str:
     if name == PRETRAINED["past"]:
         return "past"
     if "/" not in name and not Path(name).suffix:
-        raise unknown("tokenizer", name, PRETRAINED)
+        raise unknown("tokenizer", name, NAMES)
     if name.count("/") != 1 or name.startswith(("/", ".")) or name.lower().endswith(".th"):
         raise VocableError(
             f"There is no tokenizer folder or file {name}. Give one, a Hub id, or one of: {', '.join(PRETRAINED)}."

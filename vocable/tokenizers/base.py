@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, Self, overload
 
 import numpy as np
@@ -30,6 +31,7 @@ class TokenizerSpec:
     codebook_size: int
     width: int  # Of the latents.
     streams: bool
+    raw: bool = False  # Whether the latents are the samples themselves.
 
     @property
     def frame_rate(self) -> float | None:
@@ -107,6 +109,9 @@ class Tokenizer(nn.Module, ABC):
     def dequantize(self, codes: Tensor) -> Tensor:
         """Codes [..., any leading levels] to latents [..., width], on the codes' device."""
         raise VocableError(f"The tokenizer '{self.name}' has no codes. Use its latents.")
+
+    def pack(self, folder: Path) -> None:
+        """Save a copy to travel with a model, if this was trained with Vocable. Others are found again by name."""
 
     def encoder_stream(self) -> EncoderStream:
         raise VocableError(f"The tokenizer '{self.name}' cannot stream. Encode whole clips.")

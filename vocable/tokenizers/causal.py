@@ -102,7 +102,7 @@ class _EncoderStream(_Stream):
     def _take(self, count: int) -> Tokens:
         wave, self._pending = self._pending[:count], self._pending[count:]
         codes, latents = self._tokenizer.encode_frames(wave[None].to(self._tokenizer.device), self._state)
-        return Tokens(codes[0].cpu(), latents[0].cpu(), count, self._tokenizer.fingerprint)
+        return Tokens(codes[0].cpu() if codes.shape[2] else None, latents[0].cpu(), count, self._tokenizer.fingerprint)
 
 
 class _DecoderStream(_Stream):

@@ -1,17 +1,26 @@
-"""Finding, reading and identifying a tokenizer's weights."""
+"""Finding, reading, writing and identifying a tokenizer's weights."""
 
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 from torch import Tensor, nn
 
 from vocable.errors import VocableError
+from vocable.files import atomic, versioned_json, write_json
 from vocable.pretrained.hub import fetching
+from vocable.settings import parse
+
+T = TypeVar("T")
+
+FORMAT = 1
+DESCRIPTION = "config.json"
+WEIGHTS = "model.safetensors"
 
 
 def fetch(source: str, filename: str) -> Path:
@@ -32,6 +41,19 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         return {key: tensor.float() for key, tensor in safetensors.torch.load_file(path).items()}
     except (OSError, safetensors.SafetensorError) as error:
         raise VocableError(f"Cannot read the weights in {path} ({error}). Download or copy them again.") from error
+
+
+def save_trained(folder: Path, kind: str, settings: Any, weights: Mapping[str, Tensor]) -> None:
+    """Write a tokenizer that was trained with Vocable. `settings` is a dataclass."""
+    with atomic(folder / WEIGHTS) as scratch:
+        copies = {name: weight.detach().to("cpu", copy=True).contiguous() for name, weight in weights.items()}
+        safetensors.torch.save_file(copies, scratch)
+    write_json(folder / DESCRIPTION, {"model_type": kind, "format": FORMAT, "settings": asdict(settings)})
+
+
+def read_trained(source: str, settings: type[T]) -> tuple[T, dict[str, Tensor]]:
+    with versioned_json(fetch(source, DESCRIPTION), FORMAT) as saved:
+        return parse(settings, saved["settings"]), read_weights(fetch(source, WEIGHTS))
 
 
 @contextmanager

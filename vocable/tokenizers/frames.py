@@ -33,7 +33,7 @@ class FrameTokenizer(Tokenizer):
         with autocast(wave.device, "fp32"):
             codes, latents = self._encode_rows(_zero_padding(wave, lengths), lengths)
         steps = -(-lengths // self.hop)
-        return Encoded(_zero_padding(codes, steps), _zero_padding(latents, steps), steps)
+        return Encoded(_zero_padding(codes, steps) if self.spec.levels else None, _zero_padding(latents, steps), steps)
 
     def decode_padded(self, latents: Tensor, lengths: Tensor | None = None) -> Tensor:
         if latents.ndim != 3 or latents.shape[2] != self.spec.width:

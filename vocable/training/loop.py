@@ -96,8 +96,11 @@ class Trainer:
                 work = (partial(self._losses, learner, update.losses, batch, totals) for batch in load.batches)
                 terms = self._sum([learner.accumulate(number, each) for each in work])
                 finite = math.isfinite(loss := sum(terms.values()))
-                norm = learner.step(number, lr if finite else None)
-                if not (finite and math.isfinite(norm)):
+                rate = lr if update.scheduled else self._config.lr
+                finite &= math.isfinite(norm := learner.step(number, rate if finite else None))
+                if update.settle:
+                    update.settle(learner.module, ranks, finite)
+                if not finite:
                     return None, totals
                 learner.optimizers[number].steps += 1
                 figures |= {**terms, f"{update.part}_gradient_norm".lstrip("_"): norm, "loss": figures["loss"] + loss}
@@ -209,7 +212,8 @@ class Trainer:
 
         learner = self._enter(self._stage)
         with learner.averaged():
-            learner.publish()
+            if self._config.average:
+                learner.publish()
             self._ranks.first(write)
 
     def _resume(self, saved: Progress) -> None:

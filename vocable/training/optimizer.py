@@ -1,5 +1,6 @@
 """AdamW, or Muon with AdamW for the rest, with weight averaging. One code steps whole weights and ZeRO's shards."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from vocable.training.shards import Shard, assemble
 AVERAGE = "average"
 
 _FINAL_SHARE = 0.02  # of the peak learning rate
-_ADAMW: dict[str, Any] = {"beta1": 0.9, "beta2": 0.95, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
+_ADAMW: dict[str, Any] = {"eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
 _MOMENTUM = 0.95
 _MUON_ELEMENTS = 1 << 26  # orthogonalised at once
 
@@ -23,7 +24,8 @@ _MUON_ELEMENTS = 1 << 26  # orthogonalised at once
 def learning_rate(config: TrainConfig, step: int, steps: int) -> float:
     """The rate for `step`, counted from 1, of `steps`. The plateau lets a run be extended without a new warm-up."""
     rising = step / max(1, config.warmup_steps)
-    falling = _FINAL_SHARE + (steps - step) / (config.decay_share * steps) if config.decay_share else 1.0
+    left = (steps - step) / (config.decay_share * steps) if config.decay_share else 1.0
+    falling = _FINAL_SHARE + left if config.decay_shape == "linear" else math.sin(min(left, 1) * math.pi / 2) ** 2
     return config.lr * min(1.0, rising, falling)
 
 
@@ -32,7 +34,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def __init__(self, parameters: Mapping[str, nn.Parameter], matrices: Collection[Tensor], config: TrainConfig):
         """`matrices` are those of `parameters` that Muon may take."""
-        self._decay = config.average
+        self._decay, self._betas = config.average, {"beta1": config.beta1, "beta2": config.beta2}
         self.members: dict[tuple[bool, float], dict[str, nn.Parameter]] = defaultdict(dict)  # of each group
         for name, parameter in parameters.items():
             muon = config.optimizer == "muon" and parameter in matrices
@@ -86,7 +88,7 @@ class Optimizer(torch.optim.Optimizer):
     def _adamw(self, masters: list[Tensor], gradients: list[Tensor], lr: float, weight_decay: float) -> None:
         steps = list(torch.full((len(masters),), float(self.steps), device=masters[0].device))
         moments = self._slot(masters, "exp_avg"), self._slot(masters, "exp_avg_sq")
-        adamw(masters, gradients, *moments, [], steps, lr=lr, weight_decay=weight_decay, **_ADAMW)
+        adamw(masters, gradients, *moments, [], steps, lr=lr, weight_decay=weight_decay, **self._betas, **_ADAMW)
 
     def _muon(self, masters: list[Tensor], gradients: list[Tensor], lr: float, weight_decay: float) -> None:
         """Momentum stays sharded, and only the direction of each matrix is put together."""

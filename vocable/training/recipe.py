@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from vocable.audio import Audio
 from vocable.data.sampling import Pick, Sampler
+from vocable.ranks import Ranks
 
 
 class Batch(Protocol):
@@ -25,10 +26,16 @@ Losses = Callable[[Any, Any, Mapping[str, float]], dict[str, Tensor]]
 
 @dataclass(frozen=True)
 class Update:
-    """One optimiser step on the submodule `part`, for the sum of `losses`. A language model has one, a GAN two."""
+    """One optimiser step on the submodule `part`, for the sum of `losses`. A language model has one, a GAN two.
+
+    `settle` follows it, for what the model learns without gradients. Its flag is false if the step was skipped. An
+    update that is not `scheduled` keeps the peak learning rate.
+    """
 
     losses: Losses
     part: str = ""
+    settle: Callable[[Any, Ranks, bool], None] | None = None
+    scheduled: bool = True
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from vocable.layers.conv import Conv
 from vocable.layers.lstm import ResidualLSTM
 from vocable.layers.seanet import Seanet
 from vocable.tokenizers.checkpoints import assign, fingerprint, fitting
-from vocable.tokenizers.past.model import Past, PastConfig
+from vocable.tokenizers.past.config import PastConfig, TransformerConfig
+from vocable.tokenizers.past.model import Past, WholeClipPast
 from vocable.tokenizers.past.pickled import Settings, read_pickle
-from vocable.tokenizers.past.transformer import Transformer, TransformerConfig
+from vocable.tokenizers.past.transformer import Transformer
 
 # Settings that would change the result without changing the name or shape of any weight.
 _FIXED = {
@@ -53,10 +54,11 @@ def load_past(name: str, path: Path, precision: str) -> Past:
     identity = fingerprint({"model": "past", **asdict(config)}, weights)
     with fitting(weights, f"The weights in {path} are not those of the PAST that it describes"):
         with torch.device("meta"):
-            past = Past(config, name, identity)
+            transformer = Transformer(config.width, config.transformer, filler=True)
+            past = WholeClipPast(config, transformer, name, identity)
         _load_side(past.encoder, weights, "encoder", lstm_index=3 * len(config.seanet.ratios) + 1)
         _load_side(past.decoder, weights, "decoder", lstm_index=1)
-        assign(past.encoder.transformer, _transformer_weights(past.encoder.transformer, weights))
+        assign(transformer, _transformer_weights(transformer, weights))
         tables = [weights.pop(f"quantizer.vq.layers.{level}._codebook.embed") for level in range(config.levels)]
         assign(past.quantizer, {"codebooks": torch.stack(tables)})
     if precision == "bf16":

@@ -1,7 +1,7 @@
 """PAST's network: SEANet convolutions and an LSTM on each side of a residual quantiser, and a transformer before it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -12,45 +12,45 @@ from vocable.errors import VocableError
 from vocable.layers.conv import ELU, Conv
 from vocable.layers.lstm import ResidualLSTM
 from vocable.layers.rvq import ResidualQuantizer
-from vocable.layers.seanet import Seanet
-from vocable.layers.streaming import Chain, Tiled
+from vocable.layers.streaming import Chain, State, Tiled
 from vocable.tokenizers.base import DecoderStream, EncoderStream, TokenizerSpec
+from vocable.tokenizers.causal import CausalTokenizer
+from vocable.tokenizers.checkpoints import save_trained
 from vocable.tokenizers.frames import FrameTokenizer
-from vocable.tokenizers.past.transformer import Transformer, TransformerConfig
+from vocable.tokenizers.past.config import PastConfig, PastSettings
+from vocable.tokenizers.past.transformer import Mixer, Transformer
 
 _PIECE_FRAMES = 1000
 
 
-@dataclass(frozen=True)
-class PastConfig:
-    sample_rate: int
-    width: int
-    levels: int
-    codebook_size: int
-    lstm_layers: int
-    bidirectional: bool
-    seanet: Seanet
-    transformer: TransformerConfig
-
-
 class Encoder(nn.Module):
-    def __init__(self, config: PastConfig) -> None:
+    """Wave [batch, time] to the features [batch, steps, width] that are quantised."""
+
+    def __init__(self, config: PastConfig, transformer: Mixer) -> None:
         super().__init__()
         seanet, self.hop = config.seanet, config.seanet.hop
         self.down = seanet.downsampler()
         self.lstm = ResidualLSTM(seanet.widest, config.lstm_layers, config.bidirectional)
         narrow = Chain([ELU(), Conv(seanet.widest, config.width, seanet.last_kernel, causal=seanet.causal)])
         self.narrow = Tiled(narrow, _PIECE_FRAMES, halo=0 if seanet.causal else seanet.last_kernel)
-        self.transformer = Transformer(config.width, config.transformer)
+        self.transformer = transformer
 
     def forward(self, wave: Tensor, lengths: Tensor) -> Tensor:
-        """Wave [batch, time] to the features [batch, steps, width] that are quantised."""
+        """Padded clips."""
+        assert isinstance(self.transformer, Transformer)
         steps, longest = -(-lengths // self.hop), -(-wave.shape[1] // self.hop)
         x = self.lstm(_unpadded(self.down, wave[:, :, None], lengths, longest), steps, {})
-        return self.transformer(_unpadded(self.narrow, x, steps, longest), steps.tolist())
+        return self.transformer.windows(_unpadded(self.narrow, x, steps, longest), steps.tolist())
+
+    def whole_rows(self, wave: Tensor, state: State, mix: Tensor | float = 0.5) -> Tensor:
+        """A stream's next frames, or crops to train on."""
+        x = self.down(wave[:, :, None], state)
+        return self.transformer(self.narrow(self.lstm(x, _full_lengths(x), state), state), state, mix)
 
 
 class Decoder(nn.Module):
+    """Latents [batch, steps, width] to a wave [batch, steps * hop]."""
+
     def __init__(self, config: PastConfig) -> None:
         super().__init__()
         seanet, self.hop = config.seanet, config.seanet.hop
@@ -59,17 +59,27 @@ class Decoder(nn.Module):
         self.up = seanet.upsampler()
 
     def forward(self, latents: Tensor, lengths: Tensor) -> Tensor:
-        """Latents [batch, steps, width], which are zero beyond `lengths`, to a wave [batch, steps * hop]."""
-        x = self.lstm(self.widen(latents.to(self.widen.linear.weight.dtype), {}), lengths, {})
+        """Clips that are zero beyond `lengths`."""
+        x = self._frames(latents, lengths, {})
         return _unpadded(self.up, x, lengths, x.shape[1] * self.hop)[:, :, 0].float()
+
+    def whole_rows(self, latents: Tensor, state: State) -> Tensor:
+        """A stream's next frames, or crops to train on."""
+        return self.up(self._frames(latents, _full_lengths(latents), state), state)[:, :, 0].float()
+
+    def _frames(self, latents: Tensor, lengths: Tensor, state: State) -> Tensor:
+        return self.lstm(self.widen(latents.to(next(self.parameters()).dtype), state), lengths, state)
 
 
 class Past(FrameTokenizer):
-    def __init__(self, config: PastConfig, name: str, fingerprint: str) -> None:
+    settings: PastSettings | None = None  # of one that was trained with Vocable
+
+    def __init__(self, config: PastConfig, transformer: Mixer, name: str, fingerprint: str) -> None:
         sizes = config.seanet.hop, config.levels, config.codebook_size, config.width
-        super().__init__(name, TokenizerSpec(config.sample_rate, *sizes, streams=False), fingerprint)
+        spec = TokenizerSpec(config.sample_rate, *sizes, streams=isinstance(self, CausalTokenizer))
+        super().__init__(name, spec, fingerprint)
         self.config = config
-        self.encoder = Encoder(config)
+        self.encoder = Encoder(config, transformer)
         self.quantizer = ResidualQuantizer(config.levels, config.codebook_size, config.width)
         self.decoder = Decoder(config)
 
@@ -82,6 +92,24 @@ class Past(FrameTokenizer):
         self._check_codes(codes)
         return self.quantizer.decode(codes.to(self.device)).to(codes.device)
 
+    def pack(self, folder: Path) -> None:
+        if self.settings:
+            save_trained(folder, "past", self.settings, self.state_dict())
+
+    def _quantized(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        codes = torch.cat([self.quantizer.encode(piece) for piece in features.split(_PIECE_FRAMES, 1)], 1)
+        return codes, self.quantizer.decode(codes) + (features - features.detach())
+
+
+class StreamingPast(Past, CausalTokenizer):
+    def _encode_piece(self, wave: Tensor, state: State) -> tuple[Tensor, Tensor]:
+        return self._quantized(self.encoder.whole_rows(wave, state))
+
+    def _decode_piece(self, latents: Tensor, state: State) -> Tensor:
+        return self.decoder.whole_rows(latents, state)
+
+
+class WholeClipPast(Past):
     def encoder_stream(self) -> EncoderStream:
         raise self._cannot_stream("Encode")
 
@@ -90,11 +118,9 @@ class Past(FrameTokenizer):
 
     def _encode_rows(self, wave: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         if lengths.any():
-            features = self.encoder(wave.float(), lengths)
-        else:
-            features = torch.zeros(len(wave), -(-wave.shape[1] // self.hop), self.spec.width, device=wave.device)
-        codes = torch.cat([self.quantizer.encode(piece) for piece in features.split(_PIECE_FRAMES, 1)], 1)
-        return codes, self.quantizer.decode(codes) + (features - features.detach())
+            return self._quantized(self.encoder(wave.float(), lengths))
+        steps = -(-wave.shape[1] // self.hop)
+        return self._quantized(torch.zeros(len(wave), steps, self.spec.width, device=wave.device))
 
     def _decode_rows(self, latents: Tensor, lengths: Tensor) -> Tensor:
         if lengths.any():
@@ -107,7 +133,14 @@ class Past(FrameTokenizer):
         else:
             ahead = self.config.transformer.window * self.hop / self.spec.sample_rate
             reason = f"the released model's attention is not causal, so a code depends on up to {ahead:g} s after it"
-        return VocableError(f"The tokenizer '{self.name}' cannot stream: {reason}. {verb} whole clips.")
+        return VocableError(
+            f"The tokenizer '{self.name}' cannot stream: {reason}. "
+            f"{verb} whole clips, or train one with the preset past-streamable."
+        )
+
+
+def _full_lengths(x: Tensor) -> Tensor:
+    return torch.full((len(x),), x.shape[1], device=x.device)
 
 
 def _unpadded(layer: nn.Module, x: Tensor, lengths: Tensor, longest: int) -> Tensor:
