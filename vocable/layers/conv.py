@@ -10,7 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vocable.layers.linear import Linear, cpu_inference
 from vocable.layers.streaming import State
+from vocable.layers.taps import convolve
+
+_STEPS_FOR_TAPS = 384  # Below this, copying the windows costs less than several products.
+_CHANNELS_FOR_TAPS = 32
 
 
 def with_past(layer: nn.Module, x: Tensor, state: State, steps: int, replicate: bool = False) -> Tensor:
@@ -45,7 +50,7 @@ class Conv(nn.Module):
     ) -> None:
         super().__init__()
         self.kernel, self.stride, self.causal, self.replicate = kernel, stride, causal, replicate
-        self.linear = nn.Linear(kernel * inputs, outputs, bias)
+        self.linear = Linear(kernel * inputs, outputs, bias)
 
     def forward(self, x: Tensor, state: State) -> Tensor:
         overlap, filler = self.kernel - self.stride, -x.shape[1] % self.stride
@@ -54,13 +59,22 @@ class Conv(nn.Module):
         return self._slide(_pad(x, overlap - overlap // 2, overlap // 2 + filler))
 
     def _slide(self, x: Tensor) -> Tensor:
-        batch, _, channels = x.shape
+        batch, time, channels = x.shape
         if self.training and self.kernel > 1:  # Torch's own kernels have the faster backward pass.
             weight = self.linear.weight.view(-1, 1, self.kernel, channels).permute(0, 3, 1, 2)
             image = x.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
             return F.conv2d(image, weight, self.linear.bias, (1, self.stride)).squeeze(2).transpose(1, 2)
+        if self._suits_taps(x):
+            blocks = x.reshape(batch, time // self.stride, self.stride * channels)
+            return convolve(blocks, self.linear.weight, self.linear.bias)
         windows = x.flatten(1).unfold(1, self.kernel * channels, self.stride * channels)
         return self.linear(windows.flatten(0, 1)).unflatten(0, (batch, -1))
+
+    def _suits_taps(self, x: Tensor) -> bool:
+        """Whether the kernel is several whole strides, each a large enough matrix product."""
+        _, time, channels = x.shape
+        large = time >= _STEPS_FOR_TAPS * self.stride and channels >= _CHANNELS_FOR_TAPS
+        return large and self.kernel > self.stride and not self.kernel % self.stride and cpu_inference(x)
 
     def convert(self, weight: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
         """This layer's state dict from `nn.Conv1d`'s weight [outputs, inputs, kernel] and bias."""

@@ -1,15 +1,21 @@
 """A residual LSTM over padded rows, each of which is read backwards from its own end."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vocable.layers.linear import cpu_inference, linear, onednn_linear
 from vocable.layers.streaming import State
 
 _CHUNK_STEPS = 1024  # over the batch, whose gates are held at once
+_LANES = 3
+_STEPS_FOR_LANES = 128  # Shorter lanes end before they forget their start.
+_STEPS_FOR_LAYOUT = 8  # Fewer do not repay laying out the weight.
+_STEPS_PER_CHECK = 8
+_ROUNDING = 1e-6  # States this close differ by no more than the order of a sum makes them.
 
 
 class ResidualLSTM(nn.Module):
@@ -39,40 +45,73 @@ class ResidualLSTM(nn.Module):
             last = layer is self.layers[-1]
             outputs = result if last else x.new_empty(batch, time, len(layer) * width)
             for direction, (cell, order) in enumerate(zip(layer, orders, strict=False)):
-                own, run = slice(direction * width, (direction + 1) * width), _stepper(cell, batch, x)
+                own, run = slice(direction * width, (direction + 1) * width), _stepper(cell, x)
                 for places in order.split(chunk):
                     hidden, state[cell] = run(inputs[rows, places], state.get(cell))
                     if not last:
                         outputs[rows, places, own] = hidden
                     elif self.projection:
-                        outputs[rows, places] += F.linear(hidden, self.projection.weight[:, own])
+                        outputs[rows, places] += linear(hidden, self.projection.weight[:, own])
                     else:
                         outputs[rows, places] += hidden
             inputs = outputs
         return result.add_(self.projection.bias) if self.projection else result
 
 
-def _stepper(cell: Any, batch: int, like: Tensor) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
-    """`cell`, or for inference on a CPU the same with its recurrent weight laid out once for a few rows.
+def _stepper(cell: Any, x: Tensor) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
+    """`cell`, or for inference on a CPU a faster equal, for the chunks of x [batch, time, width].
 
-    Each step reads that whole weight. In oneDNN's own layout, eight rows take little longer than one.
+    Each step reads the whole recurrent weight. In oneDNN's own layout, three rows take no longer than one.
     """
-    if torch.is_grad_enabled() or not (
-        like.is_cpu and like.dtype == torch.float32 and torch.backends.mkldnn.is_available()
-    ):
+    if not cpu_inference(x):
         return cell
-    onednn, width = torch.ops.mkldnn, cell.hidden_size
+    batch, time, _ = x.shape
     weight, bias = cell.weight_hh_l0, cell.bias_ih_l0 + cell.bias_hh_l0
-    weight = onednn._reorder_linear_weight(weight, batch) if batch > 1 else weight
+    if time >= (_STEPS_FOR_LANES if batch == 1 else _STEPS_FOR_LAYOUT):
+        weight = torch.ops.mkldnn._reorder_linear_weight(weight, max(batch, _LANES))
 
-    def run(x: Tensor, state: Any) -> tuple[Tensor, Any]:
-        hidden, memory = state or (x.new_zeros(batch, width), x.new_zeros(batch, width))
-        gates, outputs = F.linear(x, cell.weight_ih_l0, bias), x.new_empty(len(x), batch, width)
-        for step, enter, forget, fresh, leave, output in zip(gates, *gates.chunk(4, 2), outputs, strict=True):
-            step.add_(onednn._linear_pointwise(hidden, weight, None, "none", [], ""))
-            candidate = fresh.tanh()
-            step.sigmoid_()
-            hidden = torch.mul(leave, memory.mul_(forget).addcmul_(enter, candidate).tanh(), out=output)
-        return outputs, (hidden, memory)
+    def run(chunk: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        recur = _recur_in_lanes if batch == 1 and len(chunk) >= _STEPS_FOR_LANES else _recur
+        state = chunk.new_zeros(2, batch, cell.hidden_size) if state is None else state
+        return recur(linear(chunk, cell.weight_ih_l0, bias), weight, state)
 
     return run
+
+
+def _recur(gates: Tensor, weight: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """The outputs and last state, from the inputs' share of the gates [time, batch, 4 * width].
+
+    A state is the hidden vector and the memory, as [2, batch, width].
+    """
+    hidden, memory = state.clone()
+    outputs, total = gates.new_empty(len(gates), *hidden.shape), gates.new_empty(gates.shape[1:])
+    enter, forget, fresh, leave = total.chunk(4, 1)
+    for step, output in zip(gates, outputs, strict=True):
+        torch.add(step, onednn_linear(hidden, weight), out=total)
+        candidate = fresh.tanh()
+        total.sigmoid_()
+        hidden = torch.mul(leave, memory.mul_(forget).addcmul_(enter, candidate).tanh(), out=output)
+    return outputs, torch.stack([hidden, memory])
+
+
+def _recur_in_lanes(gates: Tensor, weight: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """`_recur` for one row, whose consecutive parts run side by side as the lanes of a batch.
+
+    The later lanes start from a guess, and then run again from where the lane before them ended. An LSTM that forgets
+    soon reaches the states of the pass before, whose remaining outputs then stand. For one that does not, each pass
+    puts one more lane right, and all passes together take as many steps as `_recur`.
+    """
+    even = len(gates) - len(gates) % _LANES
+    blocks = gates[:even].view(_LANES, even // _LANES, -1).transpose(0, 1).split(_STEPS_PER_CHECK)
+    outputs: dict[int, Tensor] = {}
+    ends: dict[int, Tensor] = {}
+    last = state.expand(-1, _LANES, -1)
+    for _, (number, block) in product(range(_LANES), enumerate(blocks)):
+        start = ends[number - 1] if number else torch.cat([state, last[:, :-1]], dim=1)
+        before = ends.get(number)
+        outputs[number], ends[number] = _recur(block, weight, start)
+        last = ends.get(len(blocks) - 1, last)
+        if before is not None and torch.allclose(before, ends[number], _ROUNDING, _ROUNDING):
+            break
+    rest, state = _recur(gates[even:], weight, last[:, -1:])
+    return torch.cat([*torch.cat([*outputs.values()]).split(1, dim=1), rest]), state

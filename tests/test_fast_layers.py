@@ -1,0 +1,107 @@
+"""Each path that speeds up inference on a CPU, against its plain twin: the same layer with gradients enabled."""
+
+import copy
+
+import pytest
+import torch
+
+from vocable.layers import lstm
+from vocable.layers.conv import Conv, ConvTranspose
+from vocable.layers.linear import Linear
+from vocable.layers.lstm import ResidualLSTM
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        yield
+
+
+def assert_twins(run, atol=1e-5):
+    plain = run()
+    assert plain.requires_grad
+    with torch.no_grad():
+        torch.testing.assert_close(run(), plain, atol=atol, rtol=1e-5)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("shape", [(), (0,), (1,), (2,), (3, 8), (25,), (2, 150), (401,)])
+def test_linear(shape, bias):
+    layer, x = Linear(512, 520, bias).eval(), torch.randn(*shape, 1024)[..., ::2]
+    assert_twins(lambda: layer(x))
+
+
+def test_linear_follows_autocast_and_dtype():
+    layer, x = Linear(512, 512).eval(), torch.randn(30, 512)
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        assert layer(x).dtype == torch.bfloat16
+    assert_twins(lambda: layer.double()(x.double()), atol=1e-12)
+
+
+CONVS = {
+    "three taps": lambda causal: Conv(32, 16, 3, causal=causal),
+    "strided": lambda causal: Conv(32, 48, 4, 2, causal=causal),
+    "odd stride, no bias": lambda causal: Conv(32, 48, 10, 5, causal=causal, bias=False),
+    "partial strides": lambda causal: Conv(32, 48, 5, 2, causal=causal),
+    "one channel": lambda causal: Conv(32, 1, 7, causal=causal),
+    "transposed": lambda causal: ConvTranspose(32, 8, 10, 5, causal),
+}
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("batch", "time"), [(1, 2600), (2, 2601), (1, 9)])
+@pytest.mark.parametrize("name", CONVS)
+def test_convolution(name, batch, time, causal):
+    layer, x = CONVS[name](causal).eval(), torch.randn(batch, time, 32)
+    assert_twins(lambda: layer(x, {}))
+
+
+def recurrent(bidirectional, forget_bias=0.0):
+    layer = ResidualLSTM(16, 2, bidirectional).eval()
+    for name, bias in layer.named_parameters():
+        if "bias_ih" in name:
+            bias.data[16:32] += forget_bias
+            bias.data[:16] -= forget_bias / 2  # keeps a lasting memory from saturating the output
+    return layer
+
+
+@pytest.mark.parametrize("forget_bias", [0, 2, 8])
+@pytest.mark.parametrize("lengths", [[5], [128], [301], [1200], [40, 17, 1]])
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_lstm_however_long_it_remembers(bidirectional, lengths, forget_bias):
+    layer, x = recurrent(bidirectional, forget_bias), torch.randn(len(lengths), lengths[0], 16)
+    assert_twins(lambda: layer(x.clone(), torch.tensor(lengths), {}))
+
+
+@pytest.mark.parametrize(("forget_bias", "most"), [(0, 0.5), (8, 1)])
+def test_lanes_save_steps_and_never_add_any(forget_bias, most, monkeypatch):
+    calls, product = [], lstm.onednn_linear
+    monkeypatch.setattr(lstm, "onednn_linear", lambda *factors: calls.append(1) or product(*factors))
+    with torch.no_grad():
+        recurrent(False, forget_bias)(torch.randn(1, 700, 16), torch.tensor([700]), {})
+    assert 0 < len(calls) <= most * 2 * 700
+
+
+@torch.no_grad()
+def test_lstm_stream_equals_whole():
+    layer, x, state = recurrent(False), torch.randn(1, 500, 16), {}
+    pieces = [layer(piece.clone(), torch.tensor([piece.shape[1]]), state) for piece in x.split([1, 200, 3, 296], 1)]
+    torch.testing.assert_close(torch.cat(pieces, 1), layer(x, torch.tensor([500]), {}))
+
+
+@pytest.mark.parametrize(
+    ("build", "run"),
+    [
+        (lambda: Linear(512, 512), lambda layer: layer(torch.ones(30, 512))),
+        (lambda: Conv(32, 8, 4, 2), lambda layer: layer(torch.ones(1, 2000, 32), {})),
+        (lambda: recurrent(True), lambda layer: layer(torch.ones(1, 200, 16), torch.tensor([200]), {})),
+    ],
+)
+def test_weights_may_change_after_a_call(build, run):
+    layer = build().eval()
+    assert_twins(lambda: run(layer))
+    for weight in layer.parameters():
+        weight.data.mul_(-0.5)
+    assert_twins(lambda: run(layer))
+    assert_twins(lambda: run(copy.deepcopy(layer)))
