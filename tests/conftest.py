@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from corpus import make_corpus, make_tokenizer, train_micro
+from corpus import make_corpus, make_tokenizer, read_rows, train_codec, train_micro, write_manifest
 from past_files import make_past
 
 import vocable
@@ -52,6 +52,26 @@ def manifest(tmp_path_factory):
 @pytest.fixture(scope="session")
 def store(manifest, mimi, tmp_path_factory):
     return vocable.prepare(manifest, mimi, tmp_path_factory.mktemp("store"))
+
+
+@pytest.fixture(scope="session")
+def waves(manifest, tmp_path_factory):
+    """The corpus as a store of samples. Every other clip has phones."""
+    rows = [row | {"phones": row["words"] * (number % 2)} for number, row in enumerate(read_rows(manifest))]
+    labelled = write_manifest(manifest.with_name("phones.jsonl"), rows)
+    return vocable.prepare(labelled, "waveform", tmp_path_factory.mktemp("waves"), device="cpu").folder
+
+
+@pytest.fixture(scope="session")
+def trained_past(waves, tmp_path_factory):
+    train_codec(waves, folder := tmp_path_factory.mktemp("past"))
+    return vocable.load_tokenizer(folder, "cpu")
+
+
+@pytest.fixture(scope="session")
+def streaming_past(waves, tmp_path_factory):
+    train_codec(waves, folder := tmp_path_factory.mktemp("past"), {"codec.streams": True})
+    return vocable.load_tokenizer(folder, "cpu")
 
 
 @pytest.fixture(scope="session")

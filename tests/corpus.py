@@ -25,6 +25,14 @@ MICRO = {
     "data.valid_share": 0.2,
     "train": {"steps": 4, "batch_seconds": 4, "warmup_steps": 0, "lr": 0.01, "log_every": 1, "tensorboard": False},
 }
+MICRO_CODEC = {
+    "codec": {"filters": 2, "width": 8, "levels": 3, "codebook_size": 16},
+    "codec.transformer": {"width": 16, "depth": 2, "heads": 2, "hidden": 24, "window": 16, "overlap": 4},
+    "dropout": 0,
+    "losses": {"critic_width": 2, "character_width": 8},
+    "data.valid_share": 0.2,
+    "train": {"steps": 3, "batch_seconds": 1.28, "warmup_steps": 0, "log_every": 1, "tensorboard": False},
+}
 
 
 def hum(numbers, speaker=0):
@@ -103,6 +111,11 @@ def make_backbone(folder, family, **settings):
 
 def train_micro(data, out, settings=None, device="cpu", **options):
     return vocable.train("tiny", data, out, overrides=MICRO | (settings or {}), device=device, **options)
+
+
+def train_codec(data, out, settings=None, device="cpu", **options):
+    """The whole recipe of `past`, on a very small model."""
+    return vocable.train("past", data, out, overrides=MICRO_CODEC | (settings or {}), device=device, **options)
 
 
 def micro_arguments(data, out, settings):

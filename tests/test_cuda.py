@@ -2,12 +2,14 @@
 
 import pytest
 import torch
-from corpus import hum, make_backbone, read_rows
+from corpus import hum, make_backbone, read_rows, train_codec
 from torch._subclasses import FakeTensorMode
 
 import vocable
+from vocable.layers.lstm import ResidualLSTM
 from vocable.layers.packing import Packing
 from vocable.layers.varlen import attend_varlen
+from vocable.noise import seeded
 
 EVERY_TASK = {"layouts.tts": 1, "layouts.asr": 1, "train.lr": 1e-3}
 BF16 = EVERY_TASK | {"train.precision": "bf16"}
@@ -24,14 +26,35 @@ def on_cpu(device, train_toy, tmp_path_factory):
     return losses(folder)
 
 
-@pytest.mark.parametrize("kind", ["mimi", "past"])
-def test_a_tokenizer_agrees_with_the_cpu(device, kind, toy_store, past):
-    name = {"mimi": toy_store.index.tokenizer, "past": past.name}[kind]
+@pytest.mark.parametrize("kind", ["mimi", "past", "trained_past", "streaming_past"])
+def test_a_tokenizer_agrees_with_the_cpu(device, kind, toy_store, request):
+    name = toy_store.index.tokenizer if kind == "mimi" else request.getfixturevalue(kind).name
     here, there = (vocable.load_tokenizer(name, where) for where in ("cpu", device))
     clips = [hum([0, 3])[0], hum([1])[0]]
     for expected, found in zip(here.encode(clips), there.encode(clips), strict=True):
         assert (expected.codes[:, 0] == found.codes[:, 0]).float().mean() > 0.7  # Near ties may fall either way.
         torch.testing.assert_close(there.decode(expected).samples, here.decode(expected).samples, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize(("width", "lengths"), [(1024, [90]), (128, [5, 31, 1]), (96, [20, 7])])
+def test_the_lstm_agrees_with_the_cpu_in_full_precision(device, width, lengths):
+    with seeded(torch.device("cpu"), 0), torch.no_grad():
+        lstm, x = ResidualLSTM(width, 2, bidirectional=True), torch.randn(len(lengths), max(lengths), width)
+        expected = lstm(x.clone(), torch.tensor(lengths), {})
+        found = lstm.to(device)(x.to(device), torch.tensor(lengths, device=device), {})
+    torch.testing.assert_close(found.cpu(), expected, atol=5e-6, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"codec.streams": True}, {"train.strategy": "zero2"}, {"train.precision": "bf16", "train.strategy": "zero2"}],
+    ids=str,
+)
+def test_a_codec_trains_as_on_the_cpu(device, settings, waves, tmp_path):
+    train_codec(waves, tmp_path / "cpu", {key: value for key, value in settings.items() if key.startswith("codec")})
+    train_codec(waves, tmp_path / "run", settings, device=device)
+    assert losses(tmp_path / "run")[:3] == pytest.approx(losses(tmp_path / "cpu")[:3], rel=0.03)
+    assert vocable.load_tokenizer(tmp_path / "run", device).encode(hum([1])[0]).steps == 16
 
 
 @pytest.mark.parametrize("head", ["flow", "gaussian", "codes"])

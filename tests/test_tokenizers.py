@@ -13,7 +13,7 @@ from vocable.errors import VocableError
 from vocable.tokenizers import TokenizerSpec, load_tokenizer
 
 # Names of fixtures. A tokenizer listed here inherits every test that takes `tokenizer`.
-TOKENIZERS = ["mimi", "past", "causal_past"]
+TOKENIZERS = ["mimi", "past", "causal_past", "trained_past", "streaming_past"]
 
 
 @pytest.fixture(scope="module", params=TOKENIZERS)

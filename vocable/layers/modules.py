@@ -11,6 +11,10 @@ def named_weights(module: nn.Module) -> dict[str, Tensor]:
     return {name: weight for weight, name in names.items()}
 
 
+def in_dtype_of(module: nn.Module, x: Tensor) -> Tensor:
+    return x.to(next(module.parameters()).dtype)
+
+
 def blocks(module: nn.Module) -> list[nn.Module]:
     """The repeated layers: members of the outermost `ModuleList`s, where they are made of further modules."""
     if isinstance(module, nn.ModuleList):

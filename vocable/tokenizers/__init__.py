@@ -21,31 +21,41 @@ PRETRAINED = {"mimi": "kyutai/mimi", "past": "slprl/PAST", "past-streamable": "s
 NAMES = (*PRETRAINED, WAVEFORM)
 _PAST_FILES = {"past": "PAST.th", "past-streamable": "PAST_streamable.th"}
 
-# The `model_type` in a config.json, and what loads it from (name, Hub id or folder, precision).
-_LOADERS: dict[str, Callable[[str, str, str], Tokenizer]] = {"mimi": load_mimi, "past": load_trained_past}
+# The `model_type` in a config.json, and what loads it from its name and its Hub id or folder.
+_LOADERS: dict[str, Callable[[str, str], Tokenizer]] = {"mimi": load_mimi, "past": load_trained_past}
 
 
-def load_tokenizer(name: PathLike, device: str | torch.device | None = None, precision: str = "fp32") -> Tokenizer:
-    """Load a frozen tokenizer by short name, Hub id, folder or file. `precision` is the decoder's: encoding is fp32."""
-    device = pick_device(device)
-    if precision not in PRECISIONS:
-        raise unknown("precision", precision, PRECISIONS)
-    return _load(_full_name(name), precision).to(device).requires_grad_(False).eval()
+def load_tokenizer(
+    name: PathLike, device: str | torch.device | None = None, precision: str = "fp32", encoder_precision: str = "fp32"
+) -> Tokenizer:
+    """Load a frozen tokenizer by short name, Hub id, folder or file.
+
+    `precision` is the decoder's. The encoder has its own, since bf16 changes some codes.
+    """
+    device, sides = pick_device(device), {"decoder": precision, "encoder": encoder_precision}
+    for each in sides.values():
+        if each not in PRECISIONS:
+            raise unknown("precision", each, PRECISIONS)
+    tokenizer = _load(_full_name(name))
+    for side, each in sides.items():
+        if each == "bf16":
+            tokenizer.get_submodule(side).bfloat16()
+    return tokenizer.to(device).requires_grad_(False).eval()
 
 
-def _load(name: str, precision: str) -> Tokenizer:
+def _load(name: str) -> Tokenizer:
     source = PRETRAINED.get(name, name)
     if name == WAVEFORM:
         return Waveform()
     if name in _PAST_FILES:
-        return load_past(name, fetch(source, _PAST_FILES[name]), precision)
+        return load_past(name, fetch(source, _PAST_FILES[name]))
     if Path(name).is_absolute() and Path(name).is_file():
-        return load_past(name, Path(name), precision)
+        return load_past(name, Path(name))
     config = read_json(fetch(source, "config.json"))
     kind = str(config.get("model_type")) if isinstance(config, dict) else None
     if kind not in _LOADERS:
         raise VocableError(f"'{name}' is not a speech tokenizer that Vocable knows. Use: {', '.join(PRETRAINED)}.")
-    return _LOADERS[kind](name, source, precision)
+    return _LOADERS[kind](name, source)
 
 
 def _full_name(name: PathLike) -> str:

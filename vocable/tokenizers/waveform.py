@@ -19,6 +19,7 @@ class Waveform(CausalTokenizer):
     def __init__(self) -> None:
         spec = TokenizerSpec(_SAMPLE_RATE, _HOP, levels=0, codebook_size=0, width=_HOP, streams=True, raw=True)
         super().__init__(WAVEFORM, spec, f"{WAVEFORM}-{_SAMPLE_RATE}")
+        self.encoder, self.decoder = nn.Identity(), nn.Identity()
         self.anchor = nn.Parameter(torch.zeros(0))  # gives it a device
 
     def _encode_piece(self, wave: Tensor, state: State) -> tuple[Tensor, Tensor]:

@@ -31,7 +31,7 @@ _BLOCK_KEYS = {
 }
 
 
-def load_mimi(name: str, source: str, precision: str) -> Mimi:
+def load_mimi(name: str, source: str) -> Mimi:
     config = _read_config(fetch(source, "config.json"))
     path = fetch(source, "model.safetensors")
     weights = {key: tensor for key, tensor in read_weights(path).items() if not _is_spare(key)}
@@ -45,8 +45,6 @@ def load_mimi(name: str, source: str, precision: str) -> Mimi:
         assign(mimi.quantizer, _quantizer_weights(weights))
     with autocast(torch.device("cpu"), "fp32"):
         mimi.quantizer.fit_unmix()
-    if precision == "bf16":
-        mimi.decoder.bfloat16()
     return mimi
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from vocable.devices import autocast
 from vocable.layers.conv import ELU, Conv, DepthwiseUpsample
+from vocable.layers.modules import in_dtype_of
 from vocable.layers.seanet import Seanet
 from vocable.layers.streaming import Chain, State
 from vocable.layers.transformer import WindowedTransformer
@@ -68,10 +69,10 @@ class Mimi(CausalTokenizer):
             return self.quantizer.decode(codes.to(self.device)).to(codes.device)
 
     def _encode_piece(self, wave: Tensor, state: State) -> tuple[Tensor, Tensor]:
-        return self.quantizer(self.encoder(wave.unsqueeze(2), state))
+        return self.quantizer(self.encoder(in_dtype_of(self.encoder, wave.unsqueeze(2)), state).float())
 
     def _decode_piece(self, latents: Tensor, state: State) -> Tensor:
-        return self.decoder(latents.to(next(self.decoder.parameters()).dtype), state).squeeze(2)
+        return self.decoder(in_dtype_of(self.decoder, latents), state).squeeze(2)
 
 
 def _encoder(config: MimiConfig) -> Chain:

@@ -40,7 +40,7 @@ _BLOCK_KEYS = {
 _PARTS = ("weight", "bias")
 
 
-def load_past(name: str, path: Path, precision: str) -> Past:
+def load_past(name: str, path: Path) -> Past:
     checkpoint = read_pickle(path)
     try:
         checkpoint = {**checkpoint}
@@ -61,8 +61,6 @@ def load_past(name: str, path: Path, precision: str) -> Past:
         assign(transformer, _transformer_weights(transformer, weights))
         tables = [weights.pop(f"quantizer.vq.layers.{level}._codebook.embed") for level in range(config.levels)]
         assign(past.quantizer, {"codebooks": torch.stack(tables)})
-    if precision == "bf16":
-        past.decoder.bfloat16()
     return past
 
 

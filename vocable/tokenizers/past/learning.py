@@ -107,7 +107,7 @@ class Codec(nn.Module):
 
     def forward(self, crops: Crops) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The wave again, the features, their first level's entries, and each frame's commitment loss."""
-        features = self.encoder.whole_rows(crops.wave, _Forgetful(), crops.mix[:, None, None]).float()
+        features = self.encoder.whole_rows(crops.wave, _Forgetful(), crops.mix[:, None, None])
         with autocast(features.device, "fp32"):
             latents, first, commitment = self.quantizer(features)
         wave = self.decoder.whole_rows(latents, _Forgetful())

@@ -11,6 +11,7 @@ from vocable.devices import autocast
 from vocable.errors import VocableError
 from vocable.layers.conv import ELU, Conv
 from vocable.layers.lstm import ResidualLSTM
+from vocable.layers.modules import in_dtype_of
 from vocable.layers.rvq import ResidualQuantizer
 from vocable.layers.streaming import Chain, State, Tiled
 from vocable.tokenizers.base import DecoderStream, EncoderStream, TokenizerSpec
@@ -39,13 +40,13 @@ class Encoder(nn.Module):
         """Padded clips."""
         assert isinstance(self.transformer, Transformer)
         steps, longest = -(-lengths // self.hop), -(-wave.shape[1] // self.hop)
-        x = self.lstm(_unpadded(self.down, wave[:, :, None], lengths, longest), steps, {})
-        return self.transformer.windows(_unpadded(self.narrow, x, steps, longest), steps.tolist())
+        x = self.lstm(_unpadded(self.down, in_dtype_of(self, wave[:, :, None]), lengths, longest), steps, {})
+        return self.transformer.windows(_unpadded(self.narrow, x, steps, longest), steps.tolist()).float()
 
     def whole_rows(self, wave: Tensor, state: State, mix: Tensor | float = 0.5) -> Tensor:
         """A stream's next frames, or crops to train on."""
-        x = self.down(wave[:, :, None], state)
-        return self.transformer(self.narrow(self.lstm(x, _full_lengths(x), state), state), state, mix)
+        x = self.down(in_dtype_of(self, wave[:, :, None]), state)
+        return self.transformer(self.narrow(self.lstm(x, _full_lengths(x), state), state), state, mix).float()
 
 
 class Decoder(nn.Module):
@@ -68,7 +69,7 @@ class Decoder(nn.Module):
         return self.up(self._frames(latents, _full_lengths(latents), state), state)[:, :, 0].float()
 
     def _frames(self, latents: Tensor, lengths: Tensor, state: State) -> Tensor:
-        return self.lstm(self.widen(latents.to(next(self.parameters()).dtype), state), lengths, state)
+        return self.lstm(self.widen(in_dtype_of(self, latents), state), lengths, state)
 
 
 class Past(FrameTokenizer):
@@ -118,7 +119,7 @@ class WholeClipPast(Past):
 
     def _encode_rows(self, wave: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         if lengths.any():
-            return self._quantized(self.encoder(wave.float(), lengths))
+            return self._quantized(self.encoder(wave, lengths))
         steps = -(-wave.shape[1] // self.hop)
         return self._quantized(torch.zeros(len(wave), steps, self.spec.width, device=wave.device))
 

@@ -18,7 +18,7 @@ def build_past(settings: PastSettings, name: str = "", identity: str = "") -> Pa
     return WholeClipPast(settings.config, Transformer(*sizes, filler=False), name, identity)
 
 
-def load_trained_past(name: str, source: str, precision: str) -> Past:
+def load_trained_past(name: str, source: str) -> Past:
     settings, weights = read_trained(source, PastSettings)
     identity = fingerprint({"model": "past", **asdict(settings)}, weights)
     with fitting(weights, f"The weights in {source} are not those of the PAST that it describes"):
@@ -26,6 +26,4 @@ def load_trained_past(name: str, source: str, precision: str) -> Past:
             past = build_past(settings, name, identity)
         assign(past, {key: weights.pop(key) for key in past.state_dict()})
     past.settings = settings
-    if precision == "bf16":
-        past.decoder.bfloat16()
     return past
