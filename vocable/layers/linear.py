@@ -25,9 +25,11 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, whose own product first rearranges the whole weight, which only many rows repay."""
+    """`F.linear`, whose own product shares few rows badly between threads."""
     rows = x.shape[:-1].numel()
-    if weight.numel() < _LARGE_WEIGHT or not 0 < rows <= _MANY_ROWS or not cpu_inference(x):
+    # On a slice of a weight, oneDNN is many times slower.
+    suits = weight.numel() >= _LARGE_WEIGHT and weight.is_contiguous() and 0 < rows <= _MANY_ROWS
+    if not (suits and cpu_inference(x) and torch.get_num_threads() > 1):
         return F.linear(x, weight, bias)
     if rows == 1 or rows > _FEW_ROWS:
         return onednn_linear(x, weight, bias)

@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vocable.layers.linear import cpu_inference, linear, onednn_linear
@@ -51,7 +52,7 @@ class ResidualLSTM(nn.Module):
                     if not last:
                         outputs[rows, places, own] = hidden
                     elif self.projection:
-                        outputs[rows, places] += linear(hidden, self.projection.weight[:, own])
+                        outputs[rows, places] += F.linear(hidden, self.projection.weight[:, own])
                     else:
                         outputs[rows, places] += hidden
             inputs = outputs
