@@ -39,7 +39,9 @@ if __name__ == "__main__":
     plan, results = Path(sys.argv[1]), {}
     for name, (kind, options) in json.loads(plan.read_text()).items():
         try:
-            results[name] = {"train": train, "gan": train_gan, "codec": train_codec, "prepare": prepare}[kind](**options)
+            results[name] = {"train": train, "gan": train_gan, "codec": train_codec, "prepare": prepare}[kind](
+                **options
+            )
         except vocable.VocableError as error:
             results[name] = str(error)
     plan.with_name(f"results-{os.environ['RANK']}.json").write_text(json.dumps(results))

@@ -42,7 +42,8 @@ def test_the_lstm_agrees_with_the_cpu_in_full_precision(device, width, lengths):
         lstm, x = ResidualLSTM(width, 2, bidirectional=True), torch.randn(len(lengths), max(lengths), width)
         expected = lstm(x.clone(), torch.tensor(lengths), {})
         found = lstm.to(device)(x.to(device), torch.tensor(lengths, device=device), {})
-    torch.testing.assert_close(found.cpu(), expected, atol=5e-6, rtol=0)
+    for row, length in enumerate(lengths):
+        torch.testing.assert_close(found[row, :length].cpu(), expected[row, :length], atol=5e-6, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from corpus import assert_same_weights, make_backbone, micro_arguments, read_rows, write_manifest
+from corpus import assert_same_weights, make_backbone, micro_arguments, read_rows, train_codec, write_manifest
 from toy_gan import train_gan
 
 import vocable
@@ -44,8 +44,17 @@ LAYOUT = {
     "codes-muon-average": {"train.accumulation": 2, "train.activation_checkpointing": True},
     "gaussian-lora": {"train.offload": "optimizer"},
 }
+CODEC = {"train.lr": 1e-6}  # Adam turns the rounding of a gradient near zero into a whole step.
 
 every_stage = pytest.mark.parametrize("stage", STAGES)
+
+
+def assert_same_metrics(run, other, tolerance):
+    for row, alone in zip(*(read_rows(folder / "metrics.jsonl") for folder in (run, other)), strict=True):
+        names = alone.keys() - {"mfu", "tokens_per_second", "audio_seconds_per_second"}
+        assert {name: row[name] for name in names} == pytest.approx(
+            {name: alone[name] for name in names}, rel=tolerance, abs=1e-4
+        )
 
 
 def free_port():
@@ -83,7 +92,7 @@ def job(root, toy_store):
 
 
 @pytest.fixture(scope="module")
-def results(root, job, toy_store, train_toy):
+def results(root, job, toy_store, train_toy, waves):
     """Train everything, and give what each rank reported."""
     gan, steady = {"store": str(root / "train")}, {"decay_share": 0}
     for case in CASES:
@@ -91,6 +100,8 @@ def results(root, job, toy_store, train_toy):
     train_gan(**gan, out=root / "gan")
     train_toy(**job("steady", "codes-muon-average", **steady))
     train_toy(**job("moved", "codes-muon-average", steps=1, **steady))
+
+    train_codec(waves, root / "codec", CODEC)
 
     jobs = {}
     for number, stage in enumerate(STAGES):
@@ -102,6 +113,11 @@ def results(root, job, toy_store, train_toy):
             jobs[f"bf16-{name}-{stage}-{steps}"] = "train", options
         options = gan | {"out": str(root / f"gan-{stage}"), "strategy": stage, "deepspeed": str(root / "zero.json")}
         jobs |= {f"gan-{stage}-{steps}": ("gan", options | {"steps": steps, "accumulation": 2}) for steps in (4, 6)}
+        layout = {"train.strategy": stage, "train.deepspeed": str(root / "zero.json"), "train.accumulation": 1 + number}
+        jobs[f"codec-{stage}"] = (
+            "codec",
+            {"data": str(waves), "out": str(root / f"codec-{stage}"), "settings": CODEC | layout},
+        )
     jobs["offloaded"] = "train", job("offloaded", "codes-muon-average", "zero3", offload="all", workers=2)
     jobs["single"] = "train", job("single", "flow-adamw")
     jobs["changed"] = "train", job("flow-adamw-zero1", "flow-adamw", "zero2", lr=0.5)
@@ -121,11 +137,7 @@ def results(root, job, toy_store, train_toy):
 @pytest.mark.parametrize("case", CASES)
 def test_ranks_equal_one_process(root, results, case, stage):
     assert_same_weights(root / f"{case}-{stage}", root / case, 1e-5)
-    for row, alone in zip(*(read_rows(root / run / "metrics.jsonl") for run in (f"{case}-{stage}", case)), strict=True):
-        names = alone.keys() - {"mfu", "tokens_per_second", "audio_seconds_per_second"}
-        assert {name: row[name] for name in names} == pytest.approx(
-            {name: alone[name] for name in names}, rel=1e-5, abs=1e-4
-        )
+    assert_same_metrics(root / f"{case}-{stage}", root / case, 1e-5)
 
 
 def test_those_runs_met_the_cases_that_could_hang(results):
@@ -161,6 +173,12 @@ def test_a_staged_gan_with_averaging_equals_one_process(root, results, stage):
     assert results[0][f"gan-{stage}-6"]["valid_loss"] == pytest.approx(
         read_rows(root / "gan/metrics.jsonl")[-1]["valid_loss"]
     )
+
+
+@every_stage
+def test_a_codec_and_its_codebooks_equal_one_process(root, results, stage):
+    assert_same_weights(root / f"codec-{stage}", root / "codec", 1e-5)
+    assert_same_metrics(root / f"codec-{stage}", root / "codec", 1e-3)
 
 
 @every_stage

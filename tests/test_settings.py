@@ -5,7 +5,7 @@ import pytest
 
 from vocable import VocableError
 from vocable.configs import PRESETS
-from vocable.pipelines.config import RunConfig, load_config
+from vocable.pipelines.config import CodecRunConfig, RunConfig, load_config
 from vocable.settings import flatten, read_overrides
 
 
@@ -68,4 +68,5 @@ def test_a_bad_file_is_named(text, message, tmp_path):
 
 def test_the_manual_lists_every_setting():
     manual = (Path(__file__).parents[1] / "docs" / "settings.md").read_text(encoding="utf-8")
-    assert [key for key in flatten(asdict(RunConfig())) if f"`{key}`" not in manual] == []
+    keys = flatten(asdict(RunConfig())) | flatten(asdict(CodecRunConfig()))
+    assert [key for key in keys if f"`{key}`" not in manual] == []

@@ -137,6 +137,14 @@ def test_a_parent_cannot_change_the_codes(tokenizer, clip, tokens):
     assert torch.equal(codes, tokenizer.quantize(tokens.latents))
 
 
+def test_encoding_in_bf16_is_asked_for_apart_and_stays_near(tokenizer, clip, tokens):
+    rough = load_tokenizer(tokenizer.name, "cpu", encoder_precision="bf16")
+    assert {weight.dtype for weight in rough.encoder.parameters()} == {torch.bfloat16}
+    found = rough.encode(clip)
+    assert found.latents.dtype == torch.float32 and (found.codes[:, 0] == tokens.codes[:, 0]).float().mean() > 0.6
+    assert torch.equal(rough.decode(tokens).samples, tokenizer.decode(tokens).samples)
+
+
 def test_bf16_changes_only_the_audio_and_loading_draws_no_random_numbers(tokenizer, clip, tokens):
     random_state = torch.get_rng_state()
     half = load_tokenizer(tokenizer.name, "cpu", "bf16")

@@ -22,7 +22,7 @@ app = typer.Typer(
 
 Model = Annotated[str, Argument(help="A run folder or a Hub id.")]
 Data = Annotated[Path, Option(help="A JSON Lines manifest or a store.")]
-Tokenizer = Annotated[str, Option(help="'mimi', a Hub id or a folder.")]
+Tokenizer = Annotated[str, Option(help="A name such as mimi or past, a Hub id, a checkpoint or a run folder.")]
 AudioOut = Annotated[Path, Option(help="A .wav, .flac, .mp3, .ogg or .opus file.")]
 Voice = Annotated[Path | None, Option(help="A recording of the voice to speak in.")]
 Language = Annotated[str | None, Option(help="A tag such as en, de or zh.")]
@@ -55,7 +55,7 @@ def prepare(
     tokenizer: Tokenizer,
     out: Annotated[Path, Option(help="The store's folder.")],
     language: Language = None,
-    align: Annotated[bool, Option(help="Find word times where the manifest has none.")] = True,
+    align: Annotated[bool, Option(help="Find word or character times where the manifest has none.")] = True,
     aligner: Annotated[str | None, Option(help="A CTC or Whisper model, in place of the language's own.")] = None,
     copies: Annotated[int, Option(help="Augmented copies of each recording.")] = 0,
     device: Device = None,
@@ -78,7 +78,7 @@ def train(
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Train a model. Run the same command again to resume."""
+    """Train a model or a tokenizer. Run the same command again to resume."""
     from vocable.settings import read_overrides
 
     flags = {
@@ -95,6 +95,7 @@ def encode(
     out: Annotated[Path, Option(help="A .safetensors file.")],
     text: Annotated[str | None, Option(help="The transcript, for tokenizers that read it.")] = None,
     device: Device = None,
+    precision: Annotated[str, Option(help="fp32, or bf16, which changes some codes.")] = "fp32",
     as_json: Json = False,
 ) -> None:
     """Turn a recording into a token file."""
@@ -102,7 +103,7 @@ def encode(
     if out.suffix.lower() != ".safetensors":
         raise vocable.VocableError(f"Cannot write tokens to {out}. End the name with .safetensors.")
     recording = vocable.Audio.load(audio)
-    tokens = vocable.load_tokenizer(tokenizer, device).encode(recording, text)
+    tokens = vocable.load_tokenizer(tokenizer, device, encoder_precision=precision).encode(recording, text)
     tokens.save(out)
     _show({"out": str(out), "steps": tokens.steps, "seconds": recording.seconds}, as_json)
 

@@ -9,12 +9,12 @@ codec:
   transformer: {width: 64, depth: 2, heads: 2, hidden: 128, window: 50, overlap: 16}
 losses: {adversarial: 0, features: 0, character_width: 64}
 train:
-  steps: 8000
+  steps: 3000
   batch_seconds: 8
   optimizer: muon
-  lr: 3.0e-3
+  lr: 6.0e-3
   warmup_steps: 50
   decay_share: 0.6
   clip: 0
-  valid_every: 1000
-  save_every: 1000
+  valid_every: 500
+  save_every: 500

@@ -257,5 +257,5 @@ class Store(Dataset[Example]):
         if fingerprint != self.index.fingerprint:
             raise VocableError(
                 f"The store {self.folder} was made with the tokenizer '{self.index.tokenizer}', whose weights or "
-                f"settings differ from those of '{name}'. Use that tokenizer, or prepare the data again."
+                f"settings differ from those of '{name}'. Prepare the data again with --tokenizer {name}."
             )

@@ -5,6 +5,7 @@ convolutions repack their weights at every call, which costs more than the arith
 """
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -60,7 +61,9 @@ class Conv(nn.Module):
 
     def _slide(self, x: Tensor) -> Tensor:
         batch, time, channels = x.shape
-        if self.training and self.kernel > 1:  # Torch's own kernels have the faster backward pass.
+        if self.kernel == 1:
+            return self.linear(x)
+        if self.training:  # Torch's own kernels have the faster backward pass.
             weight = self.linear.weight.view(-1, 1, self.kernel, channels).permute(0, 3, 1, 2)
             image = x.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
             return F.conv2d(image, weight, self.linear.bias, (1, self.stride)).squeeze(2).transpose(1, 2)
@@ -124,9 +127,24 @@ class DepthwiseUpsample(nn.Module):
 
 def elu(x: Tensor) -> Tensor:
     """`F.elu` to within 2e-7. Torch's CPU kernel goes through expm1, which takes twice as long as these five steps."""
-    if x.requires_grad or not x.is_cpu or x.dtype != torch.float32:
+    if not x.is_cpu or x.dtype != torch.float32:
         return F.elu(x)
+    if x.requires_grad and torch.is_grad_enabled():
+        return _Elu.apply(x)
     return x.clamp(max=0).mul_(math.log2(math.e)).exp2_().sub_(1).clamp_(min=x)
+
+
+class _Elu(torch.autograd.Function):
+    """The slope follows from the result, with no second exponential."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        context.save_for_backward(result := elu(x))
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return torch.addcmul(gradient, gradient, context.saved_tensors[0].clamp(max=0))
 
 
 class ELU(nn.Module):

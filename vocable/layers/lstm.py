@@ -1,11 +1,12 @@
 """A residual LSTM over padded rows, each of which is read backwards from its own end."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from itertools import product
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vocable.layers.linear import cpu_inference, linear, onednn_linear
@@ -34,12 +35,12 @@ class ResidualLSTM(nn.Module):
     def forward(self, x: Tensor, lengths: Tensor, state: State) -> Tensor:
         """[batch, time, width] to the same. Without gradients it overwrites `x`, as an hour of it is a gigabyte.
 
-        With one direction, it streams.
+        Padding costs nothing. With one direction, it streams.
         """
         batch, time, width = x.shape
-        chunk = time if torch.is_grad_enabled() else max(1, _CHUNK_STEPS // batch)
-        rows, steps = torch.arange(batch, device=x.device), torch.arange(time, device=x.device)[:, None]
-        orders = steps.expand(time, batch), torch.where(steps < lengths, lengths - 1 - steps, steps)
+        rows = lengths.argsort(descending=True, stable=True)
+        steps, ends = torch.arange(time, device=x.device)[:, None], lengths[rows]
+        orders, spans = (steps.expand(time, batch), ends - 1 - steps), _spans(ends.tolist())
         inputs, result = x, x.clone() if torch.is_grad_enabled() or len(self.layers) == 1 else x
         layer: Any
         for layer in self.layers:
@@ -47,36 +48,56 @@ class ResidualLSTM(nn.Module):
             outputs = result if last else x.new_empty(batch, time, len(layer) * width)
             for direction, (cell, order) in enumerate(zip(layer, orders, strict=False)):
                 own, run = slice(direction * width, (direction + 1) * width), _stepper(cell, x)
-                for places in order.split(chunk):
-                    hidden, state[cell] = run(inputs[rows, places], state.get(cell))
+                carried = state[cell] if cell in state else x.new_zeros(2, batch, width)
+                for span, count in spans:
+                    places = rows[:count], order[span, :count]
+                    hidden, carried = run(inputs[places], carried[:, :count])
                     if not last:
-                        outputs[rows, places, own] = hidden
+                        outputs[*places, own] = hidden.to(x.dtype)
                     elif self.projection:
-                        outputs[rows, places] += F.linear(hidden, self.projection.weight[:, own])
+                        outputs[places] += linear(hidden, self.projection.weight[:, own])
                     else:
-                        outputs[rows, places] += hidden
+                        outputs[places] += hidden
+                state[cell] = carried
             inputs = outputs
         return result.add_(self.projection.bias) if self.projection else result
 
 
-def _stepper(cell: Any, x: Tensor) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
-    """`cell`, or for inference on a CPU a faster equal, for the chunks of x [batch, time, width].
+def _spans(lengths: list[int]) -> list[tuple[slice, int]]:
+    """Runs of steps, each with the number of rows that last through it. The longest row is the first."""
+    spans, start = [], 0
+    for count, end in reversed([*enumerate(lengths, 1)]):
+        size = max(1, end if torch.is_grad_enabled() else _CHUNK_STEPS // count)
+        spans += [(slice(first, min(first + size, end)), count) for first in range(start, end, size)]
+        start = end
+    return spans
+
+
+def _stepper(cell: Any, x: Tensor) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    """What runs `cell` on the chunks of x [batch, time, width], from one state to the next.
 
     Each step reads the whole recurrent weight. In oneDNN's own layout, three rows take no longer than one.
     """
     if not cpu_inference(x):
-        return cell
+        return partial(_run_plainly, cell)
     batch, time, _ = x.shape
     weight, bias = cell.weight_hh_l0, cell.bias_ih_l0 + cell.bias_hh_l0
     if time >= (_STEPS_FOR_LANES if batch == 1 else _STEPS_FOR_LAYOUT):
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, max(batch, _LANES))
 
-    def run(chunk: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        recur = _recur_in_lanes if batch == 1 and len(chunk) >= _STEPS_FOR_LANES else _recur
-        state = chunk.new_zeros(2, batch, cell.hidden_size) if state is None else state
+    def run(chunk: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        recur = _recur_in_lanes if chunk.shape[1] == 1 and len(chunk) >= _STEPS_FOR_LANES else _recur
         return recur(linear(chunk, cell.weight_ih_l0, bias), weight, state)
 
     return run
+
+
+def _run_plainly(cell: nn.LSTM, chunk: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    # Left to itself, cuDNN multiplies in TF32, which would change a tokenizer's codes.
+    exact = chunk.is_cuda and not cell.training
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if exact else nullcontext():
+        outputs, after = cell(chunk, state.contiguous().split(1))
+    return outputs, torch.cat(after)
 
 
 def _recur(gates: Tensor, weight: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

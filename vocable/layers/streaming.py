@@ -25,7 +25,7 @@ class Chain(nn.ModuleList):
 class Tiled(nn.Module):
     """Runs `layer`, which gives `factor` steps for each `stride`, in tiles of about `steps` input steps.
 
-    Tiles bound memory. Those `for_cache` count their steps over the batch, and serve only for inference on a CPU. A causal
+    Tiles bound memory. Those `for_cache` count their steps over the batch, and serve only inference on a CPU. A causal
     layer carries its state from tile to tile. A centred one gets `halo` more steps a side: all that it can see.
     """
 

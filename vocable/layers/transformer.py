@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vocable.layers.linear import Linear
 from vocable.layers.streaming import State
 
 
@@ -41,12 +42,12 @@ class _Block(nn.Module):
         super().__init__()
         self.heads, self.window = heads, window
         self.attention_norm = nn.LayerNorm(width, norm_eps)
-        self.qkv = nn.Linear(width, 3 * width, bias=False)
-        self.attention_out = nn.Linear(width, width, bias=False)
+        self.qkv = Linear(width, 3 * width, bias=False)
+        self.attention_out = Linear(width, width, bias=False)
         self.attention_scale = nn.Parameter(torch.ones(width))
         self.mlp_norm = nn.LayerNorm(width, norm_eps)
-        self.mlp_in = nn.Linear(width, hidden, bias=False)
-        self.mlp_out = nn.Linear(hidden, width, bias=False)
+        self.mlp_in = Linear(width, hidden, bias=False)
+        self.mlp_out = Linear(hidden, width, bias=False)
         self.mlp_scale = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor, rotation: tuple[Tensor, Tensor], mask: Tensor, state: State, dropout: float) -> Tensor:

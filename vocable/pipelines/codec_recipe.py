@@ -134,9 +134,7 @@ def _parent(config: CodecRunConfig) -> Past | None:
     parent = load_tokenizer(config.init, "cpu")
     streams = config.codec.streams
     if not (isinstance(parent, Past) and parent.config == config.codec.config and parent.spec.streams == streams):
-        raise VocableError(
-            f"{config.init} is not a PAST of these codec settings. Use those that it was trained with."
-        )
+        raise VocableError(f"{config.init} is not a PAST of these codec settings. Use those that it was trained with.")
     return parent
 
 

@@ -39,7 +39,7 @@ def evaluate(
     if isinstance(target, Tokenizer) or (isinstance(target, str | os.PathLike) and is_tokenizer(target)):
         if task is not None:
             raise VocableError("A tokenizer has no tasks. Leave out --task.")
-        tokenizer = target if isinstance(target, Tokenizer) else load_tokenizer(target, device, precision)
+        tokenizer = target if isinstance(target, Tokenizer) else load_tokenizer(target, device, precision, precision)
         return evaluate_tokenizer(tokenizer, data, folder, language, judge, levels, seed)
 
     # Only models need transformers, which is slow to import.

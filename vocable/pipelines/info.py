@@ -20,7 +20,7 @@ from vocable.devices import has_bf16, pick_device
 from vocable.files import PathLike
 from vocable.layers.varlen import attention_kernel
 from vocable.pipelines.names import is_tokenizer
-from vocable.tokenizers import PRETRAINED, load_tokenizer
+from vocable.tokenizers import NAMES, load_tokenizer
 from vocable.tokens import Tokens
 
 _EXTRAS = {"phones": "phonemizer", "demo": "piper", "eval": "pesq", "deepspeed": "deepspeed", "flash": "flash_attn"}
@@ -56,7 +56,7 @@ def _installation() -> dict[str, Any]:
         },
         "extras": {extra: find_spec(module) is not None for extra, module in _EXTRAS.items()},
         "presets": list(PRESETS),
-        "tokenizers": list(PRETRAINED),
+        "tokenizers": list(NAMES),
     }
 
 

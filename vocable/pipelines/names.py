@@ -4,19 +4,19 @@ from pathlib import Path
 
 from vocable.errors import VocableError
 from vocable.files import PathLike
-from vocable.tokenizers import PRETRAINED
+from vocable.tokenizers import NAMES, PRETRAINED
 from vocable.tokenizers.checkpoints import fetch
 
 
 def is_tokenizer(name: PathLike) -> bool:
     """Whether `name` is a tokenizer's, and not a model's. One that can be neither is refused."""
     name, path = str(name), Path(name)
-    if name in (*PRETRAINED, *PRETRAINED.values()) or path.suffix.lower() == ".th":
+    if name in (*NAMES, *PRETRAINED.values()) or path.suffix.lower() == ".th":
         return True
     if path.exists():
         return (path / "config.json").is_file()
     if name.count("/") != 1 or name.startswith(("/", ".")) or path.parent.is_dir():
-        raise VocableError(f"There is no {name}. Check the path, or give a Hub id or one of: {', '.join(PRETRAINED)}.")
+        raise VocableError(f"There is no {name}. Check the path, or give a Hub id or one of: {', '.join(NAMES)}.")
     try:
         fetch(name, "config.json")
     except VocableError:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol, Self, overload
+from typing import ClassVar, Literal, NamedTuple, Protocol, Self, overload
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from vocable.audio import Audio, AudioLike, as_audio
 from vocable.errors import VocableError
 from vocable.tokens import Tokens
 
-# Padded audio per batch. A CPU's matrix products are at full speed long before a GPU's.
-_BATCH_SECONDS = {"cpu": 20, "cuda": 160}
 # How much of a list's audio is held in memory, to be sorted by length.
 _POOL_SECONDS = 1200
 
@@ -68,6 +66,10 @@ class DecoderStream(Protocol):
 
 class Tokenizer(nn.Module, ABC):
     """Audio to `Tokens` and back. A subclass supplies the padded-tensor methods, and inherits the rest."""
+
+    # Padded audio per batch. A CPU's matrix products are at full speed long before a GPU's.
+    _batch_seconds: ClassVar = {"cpu": 20, "cuda": 160}
+    _least_share: ClassVar = 0.75  # of a batch's longest clip, that its shortest has
 
     def __init__(self, name: str, spec: TokenizerSpec, fingerprint: str) -> None:
         super().__init__()
@@ -230,10 +232,11 @@ class Tokenizer(nn.Module, ABC):
 
     def _batches(self, lengths: dict[int, int]) -> Iterator[list[int]]:
         """Group indices, longest first, into batches of bounded size and with little padding."""
-        budget = _BATCH_SECONDS[self.device.type] * self.spec.sample_rate
+        budget = self._batch_seconds[self.device.type] * self.spec.sample_rate
         batch: list[int] = []
         for index in sorted(lengths, key=lambda index: -lengths[index]):
-            if batch and (lengths[batch[0]] * (len(batch) + 1) > budget or lengths[index] < 0.75 * lengths[batch[0]]):
+            longest = lengths[batch[0]] if batch else 0
+            if longest * (len(batch) + 1) > budget or lengths[index] < self._least_share * longest:
                 yield batch
                 batch = []
             batch.append(index)

@@ -34,7 +34,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def __init__(self, parameters: Mapping[str, nn.Parameter], matrices: Collection[Tensor], config: TrainConfig):
         """`matrices` are those of `parameters` that Muon may take."""
-        self._decay, self._betas = config.average, {"beta1": config.beta1, "beta2": config.beta2}
+        self._decay, self._adam = config.average, _ADAMW | {"beta1": config.beta1, "beta2": config.beta2}
         self.members: dict[tuple[bool, float], dict[str, nn.Parameter]] = defaultdict(dict)  # of each group
         for name, parameter in parameters.items():
             muon = config.optimizer == "muon" and parameter in matrices
@@ -88,7 +88,7 @@ class Optimizer(torch.optim.Optimizer):
     def _adamw(self, masters: list[Tensor], gradients: list[Tensor], lr: float, weight_decay: float) -> None:
         steps = list(torch.full((len(masters),), float(self.steps), device=masters[0].device))
         moments = self._slot(masters, "exp_avg"), self._slot(masters, "exp_avg_sq")
-        adamw(masters, gradients, *moments, [], steps, lr=lr, weight_decay=weight_decay, **self._betas, **_ADAMW)
+        adamw(masters, gradients, *moments, [], steps, lr=lr, weight_decay=weight_decay, **self._adam)
 
     def _muon(self, masters: list[Tensor], gradients: list[Tensor], lr: float, weight_decay: float) -> None:
         """Momentum stays sharded, and only the direction of each matrix is put together."""

@@ -44,4 +44,4 @@ class MelDistance(nn.Module):
         hop = size // 4
         wave = F.pad(wave[:, None], ((size - hop) // 2,) * 2, "reflect")[:, 0]
         parts = spectrogram(F.pad(wave, (0, -wave.shape[1] % hop)), size).flatten(2)
-        return (parts * parts) @ self.get_buffer(f"bands{size}").float() + _FLOOR
+        return parts.square() @ self.get_buffer(f"bands{size}").float() + _FLOOR

@@ -35,20 +35,17 @@ class CharacterHead(nn.Module):
 
     def loss(self, first: Tensor, frames: list[int], texts: list[list[int]]) -> Tensor:
         """The sum over rows of the loss per character."""
-        ids, lengths = torch.tensor([each for text in texts for each in text], dtype=torch.long), list(map(len, texts))
-        scores = self(first).transpose(0, 1)
-        losses = F.ctc_loss(scores, ids.to(first.device), [max(1, n) for n in frames], lengths, BLANK, "none", True)
-        return (losses * losses.new_tensor([bool(n) / max(1, m) for n, m in zip(frames, lengths, strict=True)])).sum()
+        ids = torch.tensor([each for text in texts for each in text], dtype=torch.long, device=first.device)
+        steps, lengths = torch.tensor(frames), torch.tensor([len(text) for text in texts])
+        losses = F.ctc_loss(self(first).transpose(0, 1), ids, steps.clamp(min=1), lengths, BLANK, "none", True)
+        return (losses * ((steps > 0) / lengths.clamp(min=1)).to(losses)).sum()
 
     def mistakes(self, first: Tensor, frames: list[int], texts: list[list[int]]) -> Tensor:
         """Words wrong along the likeliest path."""
         paths = [path[:count].unique_consecutive() for path, count in zip(self(first).argmax(2), frames, strict=True)]
-        heard = [self.spell(path[path != BLANK].tolist()) for path in paths]
-        found = jiwer.process_words([self.spell(text) for text in texts], heard)
+        heard = [spell(path[path != BLANK].tolist(), self.alphabet) for path in paths]
+        found = jiwer.process_words([spell(text, self.alphabet) for text in texts], heard)
         return first.new_tensor(found.substitutions + found.deletions + found.insertions)
-
-    def spell(self, ids: list[int]) -> str:
-        return spell(ids, self.alphabet)
 
 
 def spell(ids: list[int], alphabet: list[str]) -> str:

@@ -1,7 +1,7 @@
 """PAST as it trains: the codec with its heads and learning codebooks, its critics, and their losses."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
@@ -64,8 +64,8 @@ class Crops:
     counts: dict[str, float]
 
     def to(self, device: torch.device) -> "Crops":
-        values: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: each.to(device) for name, each in values.items() if isinstance(each, Tensor)})
+        moved: dict[str, Any] = {name: each.to(device) for name, each in vars(self).items() if isinstance(each, Tensor)}
+        return replace(self, **moved)
 
 
 class _Forgetful(State):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -111,6 +112,10 @@ class StreamingPast(Past, CausalTokenizer):
 
 
 class WholeClipPast(Past):
+    # No layer works on padding, and the LSTMs read their weights once a step however many rows there are.
+    _batch_seconds: ClassVar = {"cpu": 240, "cuda": 480}
+    _least_share: ClassVar = 0.0
+
     def encoder_stream(self) -> EncoderStream:
         raise self._cannot_stream("Encode")
 

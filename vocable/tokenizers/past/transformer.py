@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vocable.layers.linear import Linear
 from vocable.layers.streaming import State
 from vocable.layers.transformer import WindowedTransformer
 from vocable.tokenizers.past.config import TransformerConfig
@@ -97,8 +98,8 @@ class _Block(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         width, self.heads = config.width, config.heads
-        self.qkv, self.attention_out = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.mlp_in, self.mlp_out = nn.Linear(width, config.hidden), nn.Linear(config.hidden, width)
+        self.qkv, self.attention_out = Linear(width, 3 * width), Linear(width, width)
+        self.mlp_in, self.mlp_out = Linear(width, config.hidden), Linear(config.hidden, width)
         self.attention_norm, self.mlp_norm = nn.LayerNorm(width, _NORM_EPS), nn.LayerNorm(width, _NORM_EPS)
 
     def forward(self, x: Tensor, dropout: float) -> Tensor:
