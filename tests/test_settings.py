@@ -67,6 +67,7 @@ def test_a_bad_file_is_named(text, message, tmp_path):
 
 
 def test_the_manual_lists_every_setting():
-    manual = (Path(__file__).parents[1] / "docs" / "settings.md").read_text(encoding="utf-8")
+    docs = Path(__file__).parents[1] / "docs"
+    manual = "".join((docs / name).read_text(encoding="utf-8") for name in ("settings.md", "training-tokenizers.md"))
     keys = flatten(asdict(RunConfig())) | flatten(asdict(CodecRunConfig()))
     assert [key for key in keys if f"`{key}`" not in manual] == []
