@@ -15,7 +15,8 @@ from vocable import Audio, VocableError
 from vocable.data.crops import characters_within, label_shares
 from vocable.data.sampling import Sampler, Subset
 from vocable.layers.codebooks import LearningQuantizer
-from vocable.pipelines.codec_recipe import CodecRecipe
+from vocable.layers.conv import elu
+from vocable.pipelines.codec_recipe import CodecRecipe, _crop
 from vocable.ranks import Ranks
 from vocable.text import time_characters
 from vocable.tokenizers.losses.balancer import Balancer
@@ -38,6 +39,26 @@ def test_a_store_of_samples_keeps_the_sound_and_its_labels(waves, manifest):
         assert "".join(label for *_, label in example.characters) == row["text"].replace("21", "twenty one")
         assert list(example.phones) == row["words"] * (number % 2)
     assert sum(path.stat().st_size for path in waves.glob("shard-*")) < 2.2 * 16000 * store.seconds.sum()
+
+
+def test_a_crop_is_the_recordings_own_samples(waves):
+    store, rng = vocable.Store(waves), np.random.default_rng(0)
+    for row, example in enumerate(store):
+        first, count = rng.integers(example.tokens.num_samples), rng.integers(1, 9000)
+        whole = example.tokens.latents.flatten()[: example.tokens.num_samples]
+        assert torch.equal(_crop(store, row, first, count, 320)[1], whole[first : first + count])
+
+
+def test_given_characters_are_folded_like_aligned_ones(manifest, tmp_path):
+    row = {"audio": str(manifest.parent / "0.wav"), "characters": [[0, 0.1, "O"], [0.1, 0.1, " "], [0.1, 0.2, "É"]]}
+    store = vocable.prepare(write_manifest(tmp_path / "m.jsonl", [row]), "waveform", tmp_path / "store", device="cpu")
+    assert [label for *_, label in store[0].characters] == ["o", " ", "é"]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_fast_elu_has_torchs_gradient(compiled):
+    x, ours = random(99).requires_grad_(), torch.compile(elu, backend="aot_eager") if compiled else elu
+    torch.testing.assert_close(*(torch.autograd.grad(each(x), x, x) for each in (ours, torch.nn.functional.elu)))
 
 
 def test_an_augmented_copy_has_its_labels_moved(waves, manifest, tmp_path):
@@ -158,12 +179,14 @@ def test_every_part_learns(waves, tmp_path):
 @pytest.mark.parametrize("streams", [False, True])
 def test_the_export_is_the_codec_that_was_trained(waves, tmp_path, monkeypatch, streams):
     recipes, export = [], CodecRecipe.export
+    monkeypatch.setattr("vocable.layers.seanet._TILE_SAMPLES", 800)
     monkeypatch.setattr(CodecRecipe, "export", lambda recipe, folder: recipes.append(recipe) or export(recipe, folder))
     train_codec(waves, tmp_path, {"codec.streams": streams, "train.average": 0, "train.tensorboard": True})
     crops, tokenizer = recipes[0].batch(recipes[0].validation[0], None), vocable.load_tokenizer(tmp_path, "cpu")
-    wave, *_ = recipes[0].module.train().codec(crops)
     found = tokenizer.decode_padded(tokenizer(crops.wave).latents)
-    torch.testing.assert_close(found * (wave != 0), wave, atol=1e-5, rtol=0)
+    for training in (True, False):
+        wave, *_ = recipes[0].module.train(training).codec(crops)
+        torch.testing.assert_close(found * (wave != 0), wave, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("streams", [False, True])
@@ -227,7 +250,7 @@ def test_a_model_keeps_its_tokenizer_when_the_original_is_gone(streaming_past, m
         ({"codec.transformer.heads": 3}, "multiple of twice"),
         ({"skip.drop": 0.95}, "add up to more than 1"),
         ({f"losses.{name}": 0 for name in ("mel", "wave", "features", "adversarial")}, "No loss rebuilds"),
-        ({"init": "waveform"}, "not a PAST of these"),
+        ({"init": "waveform"}, "is not a PAST"),
     ],
 )
 def test_bad_settings_are_refused(waves, tmp_path, settings, message):
@@ -238,6 +261,10 @@ def test_bad_settings_are_refused(waves, tmp_path, settings, message):
 def test_other_stores_runs_and_times_are_refused(toy_store, trained_past, manifest, tmp_path):
     with pytest.raises(VocableError, match="--tokenizer waveform"):
         train_codec(toy_store.folder, tmp_path / "run")
+    with pytest.raises(VocableError, match="holds a tokenizer"):
+        vocable.load(trained_past.name)
+    with pytest.raises(VocableError, match="has levels=3, not 2"):
+        train_codec(manifest, tmp_path / "run", {"init": trained_past.name, "codec.levels": 2})
     with pytest.raises(VocableError, match="began with recipe=past"):
         train_micro(toy_store.folder, trained_past.name)
     row = {"audio": str(manifest.parent / "0.wav"), "phones": [[0, 1600, "a"], [1600, 3200, "b"]]}

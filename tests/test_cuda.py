@@ -36,6 +36,12 @@ def test_a_tokenizer_agrees_with_the_cpu(device, kind, toy_store, request):
         torch.testing.assert_close(there.decode(expected).samples, here.decode(expected).samples, atol=1e-2, rtol=0)
 
 
+def test_gradients_pass_through_a_frozen_tokenizer(device, past):
+    there, wave = vocable.load_tokenizer(past.name, device), hum([1])[0].samples.to(device).requires_grad_()
+    there.decode_padded(there(wave).latents).square().sum().backward()
+    assert wave.grad.isfinite().all() and wave.grad.any()
+
+
 @pytest.mark.parametrize(("width", "lengths"), [(1024, [90]), (128, [5, 31, 1]), (96, [20, 7])])
 def test_the_lstm_agrees_with_the_cpu_in_full_precision(device, width, lengths):
     with seeded(torch.device("cpu"), 0), torch.no_grad():

@@ -218,17 +218,21 @@ class Store(Dataset[Example]):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> Example:
+        return self.read(index)
+
+    def read(self, index: int, steps: slice = slice(None)) -> Example:
+        """An example with only those `steps` of its tokens. All else describes the whole."""
         index = range(len(self))[index]
         number = int(np.searchsorted(self._starts, index, side="right")) - 1
         with _reading(self.folder):
             shard = _open(shard_path(self._root, self.index.shards[number]), self._made)
         row = index - int(self._starts[number])
 
-        def cut(name: str, offsets: str) -> torch.Tensor:
-            start, end = shard.get_slice(offsets)[row : row + 2].tolist()
-            return shard.get_slice(name)[start:end]
+        def cut(name: str, offsets: str, part: slice = steps) -> torch.Tensor:
+            places = range(*shard.get_slice(offsets)[row : row + 2].tolist())[part]
+            return shard.get_slice(name)[places.start : places.stop]
 
-        values = json.loads(cut("rows", "row_offsets").numpy().tobytes())
+        values = json.loads(cut("rows", "row_offsets", slice(None)).numpy().tobytes())
         has_codes = "codes" in shard.keys()  # noqa: SIM118
         words, times = values.pop("words"), values.pop("word_times")
         tokens = Tokens(
@@ -257,5 +261,6 @@ class Store(Dataset[Example]):
         if fingerprint != self.index.fingerprint:
             raise VocableError(
                 f"The store {self.folder} was made with the tokenizer '{self.index.tokenizer}', whose weights or "
-                f"settings differ from those of '{name}'. Prepare the data again with --tokenizer {name}."
+                f"settings differ from those of '{name}' as this run has it. Give the store's manifest instead"
+                + ("." if name == self.index.tokenizer else f", or prepare that with --tokenizer {name}.")
             )

@@ -127,7 +127,7 @@ class DepthwiseUpsample(nn.Module):
 
 def elu(x: Tensor) -> Tensor:
     """`F.elu` to within 2e-7. Torch's CPU kernel goes through expm1, which takes twice as long as these five steps."""
-    if not x.is_cpu or x.dtype != torch.float32:
+    if not x.is_cpu or x.dtype != torch.float32 or torch.compiler.is_compiling():
         return F.elu(x)
     if x.requires_grad and torch.is_grad_enabled():
         return _Elu.apply(x)

@@ -1,7 +1,7 @@
 """A residual LSTM over padded rows, each of which is read backwards from its own end."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import partial
 from itertools import product
 from typing import Any
@@ -93,9 +93,13 @@ def _stepper(cell: Any, x: Tensor) -> Callable[[Tensor, Tensor], tuple[Tensor, T
 
 
 def _run_plainly(cell: nn.LSTM, chunk: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    # Left to itself, cuDNN multiplies in TF32, which would change a tokenizer's codes.
-    exact = chunk.is_cuda and not cell.training
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if exact else nullcontext():
+    with ExitStack() as undo:
+        if chunk.is_cuda and not cell.training:
+            # Left to itself, cuDNN multiplies in TF32, which changes codes, and keeps nothing for a backward pass.
+            cudnn: Any = torch.backends.cudnn
+            undo.callback(setattr, cudnn.rnn, "fp32_precision", cudnn.rnn.fp32_precision)
+            undo.callback(cell.eval)
+            cudnn.rnn.fp32_precision, cell.training = "ieee", torch.is_grad_enabled()
         outputs, after = cell(chunk, state.contiguous().split(1))
     return outputs, torch.cat(after)
 

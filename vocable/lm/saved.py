@@ -121,6 +121,8 @@ def find_model(name: PathLike) -> Description:
         with fetching("model", name):
             parts = [DESCRIPTION, WEIGHTS, f"{VOCABULARY}/*", f"{TOKENIZER}/*"]
             folder = Path(snapshot_download(name, allow_patterns=parts))
+    if not (folder / DESCRIPTION).is_file() and (folder / "config.json").is_file():
+        raise VocableError(f"{folder} holds a tokenizer or a backbone, not a Vocable model. Train a model on it.")
     if not (folder / DESCRIPTION).is_file():
         raise VocableError(f"{folder} holds no trained model. Give a run folder that has reached a checkpoint.")
     if not (folder / WEIGHTS).is_file():

@@ -1,7 +1,7 @@
 """The recipe that trains PAST on crops of a store of samples: the critics' update, then the codec's."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import chain, islice
 from pathlib import Path
 
@@ -12,13 +12,14 @@ from torch import Tensor
 from vocable.audio import Audio
 from vocable.data.crops import characters_within, label_shares
 from vocable.data.sampling import Pick, Sampler, Subset, one_pass
-from vocable.data.store import Example
+from vocable.data.store import Example, Store
 from vocable.errors import VocableError
 from vocable.noise import keyed, seeded
 from vocable.pipelines.config import CodecRunConfig
 from vocable.pipelines.run_data import RunData
 from vocable.progress import log
 from vocable.ranks import Ranks
+from vocable.settings import flatten
 from vocable.tokenizers import WAVEFORM, Tokenizer, load_tokenizer
 from vocable.tokenizers.checkpoints import save_trained
 from vocable.tokenizers.past.heads import spell
@@ -83,10 +84,9 @@ class CodecRecipe:
         frames, text_frames = [0] * rows, [0] * rows
         for row, pick in enumerate(picks):
             store = (self.data.training if step else self.data.validation)[pick.source].store
-            example = store[pick.row]
             rng = keyed(self._config.train.seed, step, store.keys[pick.row], pick.source, pick.draw)
-            first = int(rng.integers(max(0, example.tokens.num_samples - samples // 2) + 1))
-            piece, start = _samples(example)[first : first + samples], first / self._rate
+            first = int(rng.integers(max(1, int(store.seconds[pick.row] * self._rate) - samples // 2)))
+            (example, piece), start = _crop(store, pick.row, first, samples, self._hop), first / self._rate
             wave[row, : len(piece)], lengths[row] = piece * float(rng.choice([-1, 1])), len(piece)
             frames[row], tickets[row] = -(-len(piece) // self._hop), rng.random(self._frames)
             if step:
@@ -111,8 +111,9 @@ class CodecRecipe:
 
     def samples(self, folder: Path, count: int) -> list[Audio]:
         """The openings of held-out recordings, as far as there are any, through the export."""
-        examples = islice(chain(*self.data.validation, *self.data.training), count)
-        clips = [Audio(_samples(example)[: 5 * self._rate], self._rate) for example in examples]
+        subsets = chain(self.data.validation, self.data.training)
+        rows = islice(((subset.store, row) for subset in subsets for row in subset.indices), count)
+        clips = [Audio(_crop(*each, 0, 5 * self._rate, self._hop)[1], self._rate) for each in rows]
         tokenizer = load_tokenizer(folder, "cpu")
         return tokenizer.decode(tokenizer.encode(clips))
 
@@ -132,11 +133,16 @@ def _parent(config: CodecRunConfig) -> Past | None:
     if not config.init:
         return None
     parent = load_tokenizer(config.init, "cpu")
-    streams = config.codec.streams
-    if not (isinstance(parent, Past) and parent.config == config.codec.config and parent.spec.streams == streams):
-        raise VocableError(f"{config.init} is not a PAST of these codec settings. Use those that it was trained with.")
+    if not isinstance(parent, Past):
+        raise VocableError(f"{config.init} is not a PAST. Set init to 'past' or to a tokenizer's run.")
+    ours = flatten(asdict(config.codec.config) | {"streams": config.codec.streams})
+    for key, value in flatten(asdict(parent.config) | {"streams": parent.spec.streams}).items():
+        if ours[key] != value:
+            raise VocableError(f"{config.init} has {key}={value}, not {ours[key]}. Use the codec settings that it has.")
     return parent
 
 
-def _samples(example: Example) -> Tensor:
-    return example.tokens.values.flatten()[: example.tokens.num_samples]
+def _crop(store: Store, row: int, first: int, count: int, hop: int) -> tuple[Example, Tensor]:
+    """An example and at most `count` of its samples. The rest of a long recording is not read."""
+    example = store.read(row, slice(first // hop, -(-(first + count) // hop)))
+    return example, example.tokens.values.flatten()[first % hop :][: min(count, example.tokens.num_samples - first)]

@@ -12,6 +12,7 @@ from vocable.data.manifest import Timed, Utterance
 from vocable.errors import VocableError
 from vocable.pretrained.aligner import Aligner, Span
 from vocable.text import split_words, time_characters, time_words
+from vocable.text.words import fold
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,11 @@ def find_marks(utterance: Utterance, audio: Audio, aligners: Callable[[str], Ali
         return Marks(tuple(words), torch.tensor(times)) if times else Marks()
     _check_within(utterance.characters, audio, "character")
     _check_within(utterance.phones, audio, "phone")
-    parts = aligner.align_parts(audio, words) if aligner else [[span] for span in times or []]
-    characters = utterance.characters or (time_characters(words, parts, utterance.language) if parts else ())
+    if utterance.characters:
+        characters = [(start, end, fold(label, utterance.language)) for start, end, label in utterance.characters]
+    else:
+        parts = aligner.align_parts(audio, words) if aligner else [[span] for span in times or []]
+        characters = time_characters(words, parts, utterance.language) if parts else []
     return Marks(characters=characters, phones=utterance.phones or ())
 
 

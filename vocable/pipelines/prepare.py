@@ -24,6 +24,7 @@ from vocable.settings import parse
 from vocable.tokenizers import Tokenizer, load_tokenizer
 
 _SHARD_ROWS = 512
+_LATENT_SHARD_ROWS = 32  # A shard is made in memory, and latents or samples take far more of it than codes.
 _POOL_SECONDS = 240  # of audio held at once, to be batched by length
 
 
@@ -36,6 +37,10 @@ class Preparation:
     align: bool = True
     aligner: str | None = None
     augment: AugmentConfig = field(default_factory=AugmentConfig)
+
+    @property
+    def shard_rows(self) -> int:
+        return _SHARD_ROWS if self.tokenizer.spec.levels else _LATENT_SHARD_ROWS
 
     @property
     def options(self) -> dict[str, Any]:
@@ -108,7 +113,7 @@ def build_store(manifest: Path, out: Path, how: Preparation, check: Callable[[In
         if not is_store(out):
             raise VocableError(f"Rank {ranks.number} cannot see {out}. Choose a folder that all nodes share.")
         if numbers:
-            clips = sum(min(_SHARD_ROWS, languages.total() - number * _SHARD_ROWS) for number in numbers)
+            clips = sum(min(how.shard_rows, languages.total() - number * how.shard_rows) for number in numbers)
             with progress_bar("Tokenizing", clips, "clip", shown=ranks.is_first) as bar:
                 for number, group in enumerate(_groups(manifest, how)):
                     if number in numbers:
@@ -122,7 +127,7 @@ def build_store(manifest: Path, out: Path, how: Preparation, check: Callable[[In
 
 def _groups(manifest: Path, how: Preparation) -> Iterator[list[Utterance]]:
     rows = read_manifest(manifest, how.language)
-    return iter(lambda: list(islice(rows, _SHARD_ROWS)), [])
+    return iter(lambda: list(islice(rows, how.shard_rows)), [])
 
 
 def _shard_name(group: list[Utterance], how: Preparation) -> str:

@@ -28,7 +28,9 @@ def fetch(source: str, filename: str) -> Path:
     if Path(source).is_absolute():
         path = Path(source, filename)
         if not path.is_file():
-            raise VocableError(f"{source} is not a tokenizer's folder: it has no {filename}.")
+            inner = Path(source, "tokenizer")  # where a model keeps its own
+            remedy = f" Did you mean {inner}?" if (inner / filename).is_file() else ""
+            raise VocableError(f"{source} is not a tokenizer's folder: it has no {filename}.{remedy}")
         return path
     from huggingface_hub import hf_hub_download  # Slow to import.
 

@@ -107,10 +107,11 @@ class Codec(nn.Module):
 
     def forward(self, crops: Crops) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The wave again, the features, their first level's entries, and each frame's commitment loss."""
-        features = self.encoder.whole_rows(crops.wave, _Forgetful(), crops.mix[:, None, None])
+        state: State = _Forgetful() if self.training else {}  # Outside training, tiles hand their past on through it.
+        features = self.encoder.whole_rows(crops.wave, state, crops.mix[:, None, None])
         with autocast(features.device, "fp32"):
             latents, first, commitment = self.quantizer(features)
-        wave = self.decoder.whole_rows(latents, _Forgetful())
+        wave = self.decoder.whole_rows(latents, state)
         return wave * _within(crops.lengths, wave.shape[1]), features, first, commitment
 
 
