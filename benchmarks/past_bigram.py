@@ -13,7 +13,7 @@ import vocable
 
 SMALL = {"scratch": {"layers": 2, "width": 128, "heads": 4, "feedforward": 384}, "speech.dropout": 0.1}
 SMALL |= {"train": {"batch_seconds": 40, "optimizer": "muon", "lr": 5e-3, "weight_decay": 0.1, "warmup_steps": 20}}
-SMALL |= {"train.precision": "fp32", "train.strategy": "single", "train.tensorboard": False}
+SMALL |= {"train.precision": "fp32", "train.strategy": "single", "train.compile": False, "train.tensorboard": False}
 
 
 def pairs(clips: Sequence[np.ndarray], size: int) -> np.ndarray:

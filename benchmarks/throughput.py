@@ -25,7 +25,7 @@ def ours(options: argparse.Namespace, levels: int, compiled: bool) -> dict[str, 
     settings = {"tokenizer": store.index.tokenizer, "backbone": str(options.backbone), "head": "codes"}
     settings |= {"codes.levels": levels, "layouts.asr": 0, "voice.share": 0, "data.valid_share": 0}
     settings |= {"train.batch_seconds": batch_seconds(store, options), "train.precision": options.precision}
-    settings |= {"train.strategy": "single", "train.compile": compiled}
+    settings |= {"train.strategy": options.strategy, "train.compile": compiled}
     rows = first_steps(options.warmup + options.steps, "mimi-qwen", options.store, settings, options.device)
     rows = rows[options.warmup :]
     return {"speed": mean_rate(rows), "gigabytes": peak_gigabytes(options.device), "mfu": mean_rate(rows, "mfu")}
@@ -74,6 +74,7 @@ def main() -> None:
     parser.add_argument("--clips", type=int, default=16, help="in a step")
     parser.add_argument("--steps", type=int, default=3, help="that are timed")
     parser.add_argument("--warmup", type=int, default=1, help="steps before those")
+    parser.add_argument("--strategy", default="single", help="Vocable's")
     parser.add_argument("--precision", help="by default bf16 where the hardware has it")
     parser.add_argument("--device", default=pick_device().type)
     parser.add_argument("--json", action="store_true", help="print a JSON object for each row, in place of a table")

@@ -31,6 +31,7 @@ MICRO_CODEC = {
     "dropout": 0,
     "losses": {"critic_width": 2, "character_width": 8},
     "data.valid_share": 0.2,
+    "train.accumulation": 1,
     "train": {"steps": 3, "batch_seconds": 1.28, "warmup_steps": 0, "log_every": 1, "tensorboard": False},
 }
 

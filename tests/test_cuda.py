@@ -42,7 +42,7 @@ def test_gradients_pass_through_a_frozen_tokenizer(device, past):
     assert wave.grad.isfinite().all() and wave.grad.any()
 
 
-@pytest.mark.parametrize(("width", "lengths"), [(1024, [90]), (128, [5, 31, 1]), (96, [20, 7])])
+@pytest.mark.parametrize(("width", "lengths"), [(1024, [90]), (128, [5, 31, 1]), (512, [9, 9]), (96, [20, 7])])
 def test_the_lstm_agrees_with_the_cpu_in_full_precision(device, width, lengths):
     with seeded(torch.device("cpu"), 0), torch.no_grad():
         lstm, x = ResidualLSTM(width, 2, bidirectional=True), torch.randn(len(lengths), max(lengths), width)

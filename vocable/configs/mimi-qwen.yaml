@@ -13,5 +13,6 @@ train:
   warmup_steps: 1000
   precision: bf16
   strategy: zero2
+  compile: true
   valid_every: 1000
   save_every: 1000

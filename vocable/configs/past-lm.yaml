@@ -9,5 +9,6 @@ train:
   warmup_steps: 4000
   precision: bf16
   strategy: zero2
+  compile: true
   valid_every: 2000
   save_every: 2000

@@ -7,7 +7,8 @@ codec:
   codebook_size: 256
   lstm_layers: 1
   transformer: {width: 64, depth: 2, heads: 2, hidden: 128, window: 50, overlap: 16}
-losses: {adversarial: 0, features: 0, character_width: 64}
+# At the weights of the paper, the heads would take so much of this small encoder that its sound suffers.
+losses: {adversarial: 0, features: 0, characters: 3, phones: 1.25, character_width: 64}
 train:
   steps: 3000
   batch_seconds: 8

@@ -1,9 +1,12 @@
 """A residual LSTM over padded rows, each of which is read backwards from its own end."""
 
+import shutil
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import product
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -79,7 +82,7 @@ def _stepper(cell: Any, x: Tensor) -> Callable[[Tensor, Tensor], tuple[Tensor, T
     Each step reads the whole recurrent weight. In oneDNN's own layout, three rows take no longer than one.
     """
     if not cpu_inference(x):
-        return partial(_run_plainly, cell)
+        return partial(_run_on_gpu if x.is_cuda and not cell.training else _run_whole, cell)
     batch, time, _ = x.shape
     weight, bias = cell.weight_hh_l0, cell.bias_ih_l0 + cell.bias_hh_l0
     if time >= (_STEPS_FOR_LANES if batch == 1 else _STEPS_FOR_LAYOUT):
@@ -92,16 +95,30 @@ def _stepper(cell: Any, x: Tensor) -> Callable[[Tensor, Tensor], tuple[Tensor, T
     return run
 
 
-def _run_plainly(cell: nn.LSTM, chunk: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    with ExitStack() as undo:
-        if chunk.is_cuda and not cell.training:
-            # Left to itself, cuDNN multiplies in TF32, which changes codes, and keeps nothing for a backward pass.
-            cudnn: Any = torch.backends.cudnn
-            undo.callback(setattr, cudnn.rnn, "fp32_precision", cudnn.rnn.fp32_precision)
-            undo.callback(cell.eval)
-            cudnn.rnn.fp32_precision, cell.training = "ieee", torch.is_grad_enabled()
-        outputs, after = cell(chunk, state.contiguous().split(1))
+def _run_whole(cell: nn.LSTM, chunk: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    outputs, after = cell(chunk, state.contiguous().split(1))
     return outputs, torch.cat(after)
+
+
+def _run_on_gpu(cell: Any, chunk: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """Outside training, cuDNN will not do: it multiplies in TF32, which changes codes, and gives no gradients."""
+    weights, kernel = cell.all_weights[0], _kernel()
+    if kernel and kernel.fits(cell.hidden_size, chunk.device) and not torch.is_grad_enabled():
+        hidden, memory = state.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        outputs = kernel.recur(linear(chunk, weights[0], weights[2] + weights[3]), weights[1], hidden, memory)
+        return outputs.to(chunk.dtype), torch.stack([outputs[-1], memory])
+    after, steps = state.unbind(), []
+    for step in chunk:
+        after = torch.lstm_cell(step, after, *weights)
+        steps.append(after[0])
+    return torch.stack(steps), torch.stack(after)
+
+
+@cache
+def _kernel() -> ModuleType | None:
+    """Triton builds its launcher with a C compiler."""
+    usable = find_spec("triton") and (shutil.which("gcc") or shutil.which("clang")) and not torch.version.hip
+    return import_module("vocable.layers.lstm_kernel") if usable else None
 
 
 def _recur(gates: Tensor, weight: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -140,7 +140,8 @@ class ZeroLearner(Learner):
             engine, *_ = self._deepspeed.initialize(model=root, optimizer=optimizer, config=zero_config(self._config))
         if engine.zero_optimization_partition_weights():
             # DeepSpeed's own "leaf" modules fail on a block that runs twice, or whose input needs no gradient.
-            owners = {parameter: block for block in blocks(part) for parameter in block.parameters()}
+            called = [block for block in blocks(part) if type(block) is not nn.ModuleList]
+            owners = {parameter: block for block in called for parameter in block.parameters()}
             for parameter in part.parameters():
                 self._deepspeed.zero.register_external_parameter(owners.get(parameter, root), parameter)
         return engine
