@@ -34,7 +34,8 @@ class Optimizer(torch.optim.Optimizer):
 
     def __init__(self, parameters: Mapping[str, nn.Parameter], matrices: Collection[Tensor], config: TrainConfig):
         """`matrices` are those of `parameters` that Muon may take."""
-        self._decay, self._adam = config.average, _ADAMW | {"beta1": config.beta1, "beta2": config.beta2}
+        self._decay = config.average
+        self._adam: dict[str, Any] = _ADAMW | {"beta1": config.beta1, "beta2": config.beta2}
         self.members: dict[tuple[bool, float], dict[str, nn.Parameter]] = defaultdict(dict)  # of each group
         for name, parameter in parameters.items():
             muon = config.optimizer == "muon" and parameter in matrices
