@@ -102,10 +102,10 @@ def encode(
     check_not_input(out, audio)
     if out.suffix.lower() != ".safetensors":
         raise vocable.VocableError(f"Cannot write tokens to {out}. End the name with .safetensors.")
-    recording = vocable.Audio.load(audio)
-    tokens = vocable.load_tokenizer(tokenizer, device, encoder_precision=precision).encode(recording, text)
+    seconds = vocable.Audio.load(audio).seconds  # A bad file is met before the slow loading, and a long one not kept.
+    tokens = vocable.load_tokenizer(tokenizer, device, encoder_precision=precision).encode(audio, text)
     tokens.save(out)
-    _show({"out": str(out), "steps": tokens.steps, "seconds": recording.seconds}, as_json)
+    _show({"out": str(out), "steps": tokens.steps, "seconds": seconds}, as_json)
 
 
 @app.command()

@@ -41,9 +41,13 @@ class Tiled(nn.Module):
         count = min(strides, -(-x.shape[1] * (len(x) if self.for_cache else 1) // self.steps))
         if count <= 1 or (self.for_cache and (self.training or not x.is_cpu)):
             return self.layer(x, state)
-        tiles = []
+        result = None
         for first, last in pairwise(strides * number // count for number in range(count + 1)):
             before = min(self.halo, first * self.stride)
             tile = self.layer(x[:, first * self.stride - before : last * self.stride + self.halo], state)
-            tiles.append(tile.narrow(1, before // self.stride * self.factor, (last - first) * self.factor))
-        return torch.cat(tiles, dim=1)
+            if result is None:  # Joining the tiles at the end would hold the result twice.
+                result = tile.new_empty(len(x), strides * self.factor, tile.shape[2])
+            own = tile.narrow(1, before // self.stride * self.factor, (last - first) * self.factor)
+            result[:, first * self.factor : last * self.factor] = own
+        assert result is not None
+        return result

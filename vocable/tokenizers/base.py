@@ -202,7 +202,8 @@ class Tokenizer(nn.Module, ABC):
     def _encode_batch(self, waves: list[Tensor], texts: list[str | None]) -> list[Tokens]:
         """One batch of mono waves. A tokenizer that reads text or gives more than codes and latents overrides it."""
         lengths = torch.tensor([len(wave) for wave in waves])
-        codes, latents, steps = self(pad_sequence(waves, batch_first=True).to(self.device), lengths)
+        padded = pad_sequence(waves, batch_first=True) if len(waves) > 1 else waves[0][None]  # An hour is not copied.
+        codes, latents, steps = self(padded.to(self.device), lengths)
         return [
             Tokens(
                 codes=None if codes is None else codes[row, :count].to("cpu", copy=True),

@@ -46,7 +46,8 @@ def load_past(name: str, path: Path) -> Past:
         checkpoint = {**checkpoint}
         config = _read_config(Settings(checkpoint["xp.cfg"], path), path)
         stored = checkpoint["best_state"]["model"]  # the running average; a top-level "model" is the last step's
-        weights = {key: tensor.float() for key, tensor in stored.items() if not _SPARE.search(key)}
+        # Copied, or the whole mapped file would stay in memory beside the weights that are converted.
+        weights = {key: tensor.float().clone() for key, tensor in stored.items() if not _SPARE.search(key)}
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise VocableError(
             f"{path} is not a PAST checkpoint ({error!r}). It needs 'xp.cfg' and 'best_state'."
