@@ -151,7 +151,7 @@ def test_codebooks_start_by_k_means_and_dead_entries_come_back():
         vectors = centre + torch.randn(400, 4, generator=generator)
         quantizer.observe(vectors, torch.rand(400, generator=generator, dtype=torch.float64))
         quantizer.settle(ALONE, keep=True)
-        return [len(level.unique()) for level in quantizer.encode(vectors).T], quantizer(vectors)[2].mean()
+        return [len(level.unique()) for level in quantizer.encode(vectors).T], quantizer(vectors)[1].mean()
 
     used, error = learn(0)
     assert used == [16, 16] and error < 0.3

@@ -1,11 +1,15 @@
 """Where and in what precision a model runs."""
 
 import time
+from dataclasses import is_dataclass, replace
 from functools import cache
+from typing import Any, TypeVar
 
 import torch
 
 from vocable.errors import VocableError, unknown
+
+T = TypeVar("T")
 
 PRECISIONS = ("fp32", "bf16")
 
@@ -24,6 +28,14 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     if device.type != "cpu" and not (device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()):
         raise VocableError(f"The device '{name}' is not available. Use 'cpu', or one that `vocable info` lists.")
     return device
+
+
+def moved(batch: T, device: torch.device) -> T:
+    """A tensor, or a dataclass with all the tensors in it, on `device`."""
+    given: Any = batch
+    if is_dataclass(batch):
+        return replace(given, **{name: moved(value, device) for name, value in vars(batch).items()})
+    return given.to(device) if torch.is_tensor(batch) else batch
 
 
 @cache

@@ -12,6 +12,7 @@ from vocable.audio import Audio
 from vocable.settings import bounded
 
 _MAX_DELAY_SECONDS = 0.08  # a whole frame of any tokenizer, so that frames can fall anywhere on the speech
+_PIECE_SECONDS = 0.03  # two periods of a deep voice
 
 
 @dataclass
@@ -19,6 +20,8 @@ class AugmentConfig:
     copies: int = bounded(0, 0, 100)
     speed: float = bounded(0.05, 0, 0.5)
     gain_db: float = bounded(3.0, 0, 60)
+    tempo: float = bounded(0.0, 0, 0.5)
+    semitones: float = bounded(0.0, 0, 12)
 
 
 def shuffled_phrases(words: int, chance: float, rng: np.random.Generator) -> list[int]:
@@ -28,9 +31,27 @@ def shuffled_phrases(words: int, chance: float, rng: np.random.Generator) -> lis
 
 
 def perturb(audio: Audio, config: AugmentConfig, rng: np.random.Generator) -> tuple[Audio, Callable[[Any], Any]]:
-    """A copy of `audio` at another speed, level and delay, and the function that moves times to match."""
+    """A copy of `audio` at another speed, level, delay, tempo and pitch, and what moves times to match."""
     rate = round(audio.sample_rate * (1 + rng.uniform(-config.speed, config.speed)))
     delay = round(rng.uniform(0, _MAX_DELAY_SECONDS) * rate)
     samples = audio.samples * 10 ** (rng.uniform(-config.gain_db, config.gain_db) / 20)
     samples = samples / torch.clamp(samples.abs().max(), min=1)
-    return Audio(F.pad(samples, (delay, 0)), rate), lambda times: (times * audio.sample_rate + delay) / rate
+    stretch = 1.0
+    if config.tempo or config.semitones:  # A sound that is stretched and then played faster changes only its pitch.
+        pitch = 2 ** (rng.uniform(-config.semitones, config.semitones) / 12)
+        stretch, rate = pitch / (1 + rng.uniform(-config.tempo, config.tempo)), round(rate * pitch)
+        samples = stretched(Audio(samples, audio.sample_rate), stretch).samples
+    return Audio(F.pad(samples, (delay, 0)), rate), lambda times: (times * (stretch * audio.sample_rate) + delay) / rate
+
+
+def stretched(audio: Audio, factor: float) -> Audio:
+    """Mono audio `factor` times as long at the same pitch, by overlapping pieces that continue each other (WSOLA)."""
+    hop, wave = round(_PIECE_SECONDS * audio.sample_rate / 2), audio.mono(audio.sample_rate).numpy()
+    length, reach = max(1, round(len(wave) * factor)), hop // 2
+    padded = np.pad(wave, (hop + reach, 4 * hop + round(2 * hop / factor)))
+    result, window, start = np.zeros(length + 3 * hop, np.float32), np.hanning(2 * hop + 1)[:-1], reach
+    for place in range(0, length + hop, hop):
+        result[place : place + 2 * hop] += padded[start : start + 2 * hop] * window
+        first, natural = round((place + hop) / factor), padded[start + hop : start + 3 * hop]
+        start = first + int(np.correlate(padded[first : first + 2 * (hop + reach)], natural).argmax())
+    return Audio(result[hop : hop + length], audio.sample_rate)

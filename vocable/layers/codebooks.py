@@ -24,8 +24,8 @@ class LearningQuantizer(ResidualQuantizer):
         self.register_buffer("use", torch.zeros(codebooks.shape[:2]))
         self._seen: list[tuple[Tensor, Tensor]] = []
 
-    def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Vectors [..., width] to their quantised forms, by all levels and by the first, and the commitment loss [...].
+    def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """Vectors [..., width] to their forms [..., levels, width] after each level, and the commitment loss [...].
 
         Gradients pass straight through. Until there are codebooks, so do the vectors.
         """
@@ -33,7 +33,7 @@ class LearningQuantizer(ResidualQuantizer):
         entries = self.codebooks[torch.arange(len(self.codebooks), device=codes.device), codes]
         sums = torch.where(self.codebooks.any(), entries.cumsum(-2), fixed.unsqueeze(-2))
         commitment = (vectors.unsqueeze(-2) - sums).square().mean((-2, -1))
-        return sums[..., -1, :] + (vectors - fixed), sums[..., 0, :] + (vectors - fixed), commitment
+        return sums + (vectors - fixed).unsqueeze(-2), commitment
 
     def observe(self, vectors: Tensor, tickets: Tensor) -> None:
         """Note `vectors` [count, width] to learn from. Their `tickets`, uniform in [0, 1), draw lots among them."""

@@ -1,5 +1,6 @@
-"""Ways to look at any module's parts."""
+"""Small helpers for any module: its parts, its dtype and its padding."""
 
+import torch
 from torch import Tensor, nn
 
 
@@ -9,6 +10,11 @@ def named_weights(module: nn.Module) -> dict[str, Tensor]:
     for name, weight in module.state_dict(keep_vars=True).items():
         names.setdefault(weight, name)
     return {name: weight for weight, name in names.items()}
+
+
+def within(lengths: Tensor, longest: int) -> Tensor:
+    """[batch, longest]: which places of padded rows are not padding."""
+    return torch.arange(longest, device=lengths.device) < lengths[:, None]
 
 
 def in_dtype_of(module: nn.Module, x: Tensor) -> Tensor:

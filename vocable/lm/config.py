@@ -68,6 +68,8 @@ class ModelConfig:
     def check_tokenizer(self, tokenizer: Tokenizer) -> None:
         """Refuse settings that ask for more than the tokenizer has."""
         spec, name = tokenizer.spec, tokenizer.name
+        if not spec.frame_rate:
+            raise VocableError(f"The steps of '{name}' are words, and the layouts need frames. Use another tokenizer.")
         if self.head == "codes" and not spec.levels:
             raise VocableError(f"'{name}' has no codes. Use head=flow or head=gaussian.")
         if self.head == "codes" and (self.codes.levels or 0) > spec.levels:

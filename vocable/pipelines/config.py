@@ -15,9 +15,10 @@ from vocable.lm.saved import Description, find_model
 from vocable.pretrained.backbone import SCRATCH
 from vocable.pretrained.lora import LoraConfig
 from vocable.settings import bounded, choice, flatten, parse, read_yaml
-from vocable.text import language_tag
+from vocable.text import TextConfig, language_tag
 from vocable.tokenizers.past.config import PastSettings
 from vocable.tokenizers.past.learning import LossConfig
+from vocable.tokenizers.taste.config import TasteSettings
 from vocable.training.config import TrainConfig
 from vocable.training.run_folder import RunFolder
 
@@ -51,7 +52,7 @@ class DataConfig(CorpusConfig):
 
 @dataclass
 class RunConfig(ModelConfig):
-    recipe: str = choice("lm", "past")
+    recipe: str = choice("lm", "past", "taste")
     init: str | None = None
     tune: str = choice("full", "frozen", "lora")
     lora: LoraConfig = field(default_factory=LoraConfig)
@@ -97,9 +98,48 @@ class CodecRunConfig:
         return bool(self.losses.characters)
 
 
+@dataclass
+class StageSteps:
+    """The steps of TASTE's first two stages. The quantised one takes the rest."""
+
+    text: int = bounded(1000, 1)
+    continuous: int = bounded(1000, 1)
+
+
+@dataclass
+class WithholdConfig:
+    """The chances that the decoder goes without a word's code, without all of a clip's, or without some levels."""
+
+    words: float = bounded(0.1, 0, 1)
+    clips: float = bounded(0.1, 0, 1)
+    levels: float = bounded(1.0, 0, 1)
+
+
+@dataclass
+class TasteRunConfig:
+    recipe: str = choice("taste")
+    language: str | None = None
+    taste: TasteSettings = field(default_factory=TasteSettings)
+    text: TextConfig = field(default_factory=TextConfig)
+    stages: StageSteps = field(default_factory=StageSteps)
+    withhold: WithholdConfig = field(default_factory=WithholdConfig)
+    data: CorpusConfig = field(default_factory=CorpusConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+
+    aligns = False  # The store of features has the times.
+
+    def __post_init__(self) -> None:
+        if self.train.steps <= (before := self.stages.text + self.stages.continuous):
+            raise VocableError(f"train.steps must be over {before}, the sum of stages.text and stages.continuous.")
+
+
+AnyRunConfig = RunConfig | CodecRunConfig | TasteRunConfig
+_TOKENIZER_CONFIGS: dict[str, type[AnyRunConfig]] = {"past": CodecRunConfig, "taste": TasteRunConfig}
+
+
 def load_config(
     name: PathLike, overrides: Mapping[str, Any] | None = None, run: RunFolder | None = None
-) -> RunConfig | CodecRunConfig:
+) -> AnyRunConfig:
     """A file may start from a preset by naming it under `preset`. A `run` under way stands in for its own parent."""
     path = Path(name)
     if str(name) in PRESETS or not (path.is_file() or path.suffix):
@@ -113,7 +153,7 @@ def load_config(
     recipe = parse(RunConfig, *({"recipe": each} for each in recipes)).recipe
     if run and run.under_way and (before := run.read_settings().get("recipe", "lm")) != recipe:
         raise VocableError(f"The run in {run.path} began with recipe={before}, not {recipe}. Choose another --out.")
-    config = parse(CodecRunConfig, *layers) if recipe == "past" else _model_config(presets, layers[-2:], run)
+    config = _model_config(presets, layers[-2:], run) if recipe == "lm" else parse(_TOKENIZER_CONFIGS[recipe], *layers)
     config.language = config.language and language_tag(config.language)
     return config
 

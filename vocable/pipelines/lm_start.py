@@ -22,7 +22,7 @@ from vocable.pretrained.backbone import SCRATCH, Backbone
 from vocable.pretrained.lora import add_lora
 from vocable.progress import log
 from vocable.ranks import Ranks
-from vocable.text import Vocabulary, build_vocabulary
+from vocable.text import TextConfig, Vocabulary, build_vocabulary
 from vocable.tokenizers import Tokenizer, load_tokenizer
 from vocable.tokens import Tokens
 from vocable.training.run_folder import RunFolder
@@ -75,7 +75,7 @@ def build_recipe(
             start = resumed.build(tokenizer, config)
         elif config.init:
             start = find_model(config.init).load(tokenizer, config)
-        vocabulary = start.vocabulary if start else _vocabulary(config, data.training)
+        vocabulary = start.vocabulary if start else learn_vocabulary(config.text, config.backbone, data.training)
         backbone = start.model.backbone if start else _backbone(config, vocabulary)
 
         reader = Reader(config, vocabulary, tokenizer, backbone.max_positions)
@@ -106,10 +106,10 @@ def build_recipe(
     return LanguageModelRecipe(Trained(model, vocabulary, facts), reader, RunData(training, validation), voices)
 
 
-def _vocabulary(config: RunConfig, training: Sequence[Subset]) -> Vocabulary:
-    count = max(SURVEY, _TEXTS_PER_PIECE * config.text.size * (config.text.kind == "sentencepiece"))
+def learn_vocabulary(text: TextConfig, backbone: str, training: Sequence[Subset]) -> Vocabulary:
+    count = max(SURVEY, _TEXTS_PER_PIECE * text.size * (text.kind == "sentencepiece"))
     examples = (example for subset in training for example in subset.originals.survey(count))
-    return build_vocabulary(config.text, ((e.text, e.language) for e in examples if e.text), config.backbone)
+    return build_vocabulary(text, ((e.text, e.language) for e in examples if e.text), backbone)
 
 
 def _backbone(config: RunConfig, vocabulary: Vocabulary) -> Backbone:

@@ -25,6 +25,7 @@ from vocable.tokenizers import Tokenizer, load_tokenizer
 
 _SHARD_ROWS = 512
 _LATENT_SHARD_ROWS = 32  # A shard is made in memory, and latents or samples take far more of it than codes.
+_OPTIONAL = ("tempo", "semitones")  # At 0, these are no part of a shard's name.
 _POOL_SECONDS = 240  # of audio held at once, to be batched by length
 
 
@@ -37,6 +38,7 @@ class Preparation:
     align: bool = True
     aligner: str | None = None
     augment: AugmentConfig = field(default_factory=AugmentConfig)
+    realign: bool = False  # whether to ignore the manifest's word times
 
     @property
     def shard_rows(self) -> int:
@@ -44,7 +46,8 @@ class Preparation:
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"align": self.align, "aligner": self.aligner} | (asdict(self.augment) if self.augment.copies else {})
+        augment = {key: value for key, value in asdict(self.augment).items() if value or key not in _OPTIONAL}
+        return {"align": self.align, "aligner": self.aligner} | (augment if self.augment.copies else {})
 
 
 def prepare(
@@ -126,7 +129,7 @@ def build_store(manifest: Path, out: Path, how: Preparation, check: Callable[[In
 
 
 def _groups(manifest: Path, how: Preparation) -> Iterator[list[Utterance]]:
-    rows = read_manifest(manifest, how.language)
+    rows = (replace(row, words=None) if how.realign else row for row in read_manifest(manifest, how.language))
     return iter(lambda: list(islice(rows, how.shard_rows)), [])
 
 
@@ -164,7 +167,7 @@ def _tokenize(
         if utterance is group[-1] or sum(clip.seconds for _, _, clip, _ in pool) >= _POOL_SECONDS:
             encoded = how.tokenizer.encode([clip for _, _, clip, _ in pool], [row.text for row, *_ in pool])
             for (row, copy, clip, marks), tokens in zip(pool, encoded, strict=True):
-                if marks.words:
+                if marks.words and not tokens.words:
                     tokens = replace(tokens, words=marks.words, word_times=marks.word_times)
                 about = row.id, row.text, row.speaker, row.language
                 examples.append(Example(*about, tokens, clip.seconds, copy, marks.characters, marks.phones))

@@ -13,7 +13,7 @@ from vocable.data.sampling import Subset, split_by_id
 from vocable.data.store import Index, Store, is_store
 from vocable.errors import VocableError
 from vocable.files import read_json, write_json
-from vocable.pipelines.config import CodecRunConfig, RunConfig
+from vocable.pipelines.config import AnyRunConfig
 from vocable.pipelines.prepare import Preparation, build_store
 from vocable.progress import log
 from vocable.ranks import Ranks
@@ -30,7 +30,7 @@ class RunData:
 
 
 def load_data(
-    config: RunConfig | CodecRunConfig,
+    config: AnyRunConfig,
     tokenizer: Tokenizer,
     data: Sequence[Path],
     valid: Path | None,

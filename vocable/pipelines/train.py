@@ -10,15 +10,19 @@ from vocable.errors import VocableError
 from vocable.files import PathLike
 from vocable.lm.saved import WEIGHTS
 from vocable.pipelines.codec_recipe import CodecStart
-from vocable.pipelines.config import CodecRunConfig, RunConfig, load_config
+from vocable.pipelines.config import AnyRunConfig, load_config
 from vocable.pipelines.lm_start import ModelStart
 from vocable.pipelines.run_data import load_data
+from vocable.pipelines.taste_recipe import TasteStart
 from vocable.progress import log
 from vocable.ranks import join_ranks
 from vocable.training.config import SINGLE
 from vocable.training.loop import Trainer
 from vocable.training.run_folder import RunFolder
 from vocable.training.zero import check_zero
+
+# Each loads the tokenizer whose stores are trained on, checks what it can early, and builds the recipe.
+_STARTS: dict[str, Any] = {"lm": ModelStart, "past": CodecStart, "taste": TasteStart}
 
 
 def train(
@@ -47,7 +51,7 @@ def train(
         log.warning("This %s only emulates bf16. train.precision=fp32 is many times as fast.", ranks.device.type)
     if settings.train.strategy != SINGLE:
         ranks.each(lambda: check_zero(settings.train, ranks.device))
-    start = CodecStart(settings) if isinstance(settings, CodecRunConfig) else ModelStart(settings)
+    start = _STARTS[settings.recipe](settings)
     tokenizer = ranks.each(lambda: start.tokenizer(folder, ranks.device))
     with folder.claim(ranks):
         resumed = ranks.first(lambda: _check_folder(settings, folder))
@@ -60,7 +64,7 @@ def train(
     return {"run": str(out), "utterances": sum(len(subset.originals) for subset in recipe.data.training), **row}
 
 
-def _check_folder(settings: RunConfig | CodecRunConfig, folder: RunFolder) -> bool:
+def _check_folder(settings: AnyRunConfig, folder: RunFolder) -> bool:
     """Whether the run is under way."""
     if folder.under_way:
         language = settings.language or folder.read_settings().get("language")

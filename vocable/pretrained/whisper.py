@@ -1,5 +1,6 @@
 """A Whisper model of any size, with its languages, prompts and features."""
 
+import inspect
 from collections.abc import Sequence
 
 import torch
@@ -9,10 +10,13 @@ from transformers import AutoConfig, WhisperFeatureExtractor, WhisperForConditio
 from vocable.errors import VocableError
 from vocable.pretrained.hub import fetching
 from vocable.pretrained.loading import load_model
-from vocable.text import base_language
+from vocable.text import base_language, is_spaced
 
 DEFAULT_WHISPER = "openai/whisper-base"
 _CODES = {"fil": "tl", "jv": "jw"}  # where Whisper's code is not the usual one
+# Well above the fastest speech. Whisper spells some scripts byte by byte, and English mostly word by word.
+_ENGLISH_TOKENS_PER_SECOND = 12
+_TOKENS_PER_SECOND = 48
 
 
 class Whisper:
@@ -26,11 +30,16 @@ class Whisper:
             self.extractor = WhisperFeatureExtractor.from_pretrained(name)
         self.model = load_model(WhisperForConditionalGeneration, role, name, device)
         self.settings = self.model.generation_config
-        self.device = device
         self.sample_rate: int = self.extractor.sampling_rate
         self.end_id: int = self.tokenizer.convert_tokens_to_ids("<|endoftext|>")
         # An English-only model has no language tokens, and takes none in its prompt.
         self._languages = getattr(self.settings, "lang_to_id", None) or {}
+        arguments = inspect.signature(self.model.model.decoder.forward).parameters
+        self._cache_argument = "cache" if "cache" in arguments else "past_key_values"  # renamed in transformers 5.27
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
 
     def knows(self, language: str) -> bool:
         return _language_token(language) in self._languages if self._languages else base_language(language) == "en"
@@ -40,11 +49,49 @@ class Whisper:
         task = [_language_token(language), "<|transcribe|>"] if self._languages else []
         return self.tokenizer.convert_tokens_to_ids(["<|startoftranscript|>", *task, "<|notimestamps|>"])
 
+    def spell(self, words: Sequence[str], language: str) -> list[list[int]]:
+        """The ids of each word."""
+        texts = [" " * is_spaced(language) + word for word in words]
+        return self.tokenizer(texts, add_special_tokens=False, split_special_tokens=True).input_ids
+
     def encode(self, waves: Sequence[Tensor]) -> Tensor:
         """The encoder's output [clips, 1500, width] for `waves` of at most 30 s, padded as in Whisper's training."""
         clips = [wave.numpy() for wave in waves]
         features = self.extractor(clips, sampling_rate=self.sample_rate, return_tensors="pt").input_features
         return self.model.model.encoder(features.to(self.device)).last_hidden_state
+
+    def write(self, heard: Tensor, seconds: Sequence[float], language: str) -> list[str]:
+        """The greedy text of each row of the encoder's output. Each has its own limit, and leaves when it ends."""
+        prompt = self.prompt(language)
+        pace = _ENGLISH_TOKENS_PER_SECOND if base_language(language) == "en" else _TOKENS_PER_SECOND
+        room = self.model.config.max_target_positions - len(prompt)
+        limits = [min(pace * (1 + each), room) for each in seconds]
+        rows: list[list[int]] = [[] for _ in seconds]
+        live = list(range(len(seconds)))
+        cache = None
+        ids = torch.tensor([prompt] * len(seconds), device=self.device)
+        while live:
+            output = self.model.model.decoder(
+                ids, encoder_hidden_states=heard, use_cache=True, **{self._cache_argument: cache}
+            )
+            logits = self.model.proj_out(output.last_hidden_state[:, -1])
+            logits[:, self.settings.suppress_tokens or []] = -torch.inf
+            if cache is None:
+                logits[:, self.settings.begin_suppress_tokens or []] = -torch.inf
+            # Control tokens and timestamps come after the end token.
+            ids, cache = logits[:, : self.end_id + 1].argmax(1, keepdim=True), output[self._cache_argument]
+            going = []
+            for place, (row, token) in enumerate(zip(live, ids[:, 0].tolist(), strict=True)):
+                if token != self.end_id:
+                    rows[row].append(token)
+                    if len(rows[row]) < limits[row]:
+                        going.append(place)
+            if going and len(going) < len(live):
+                kept = torch.tensor(going, device=self.device)
+                ids, heard = ids[kept], heard[kept]
+                cache.batch_select_indices(kept)
+            live = [live[place] for place in going]
+        return [self.tokenizer.backend_tokenizer.decode(ids).strip() for ids in rows]
 
 
 def _language_token(language: str) -> str:

@@ -21,8 +21,19 @@ PRETRAINED = {"mimi": "kyutai/mimi", "past": "slprl/PAST", "past-streamable": "s
 NAMES = (*PRETRAINED, WAVEFORM)
 _PAST_FILES = {"past": "PAST.th", "past-streamable": "PAST_streamable.th"}
 
+
+def _load_taste(name: str, source: str) -> Tokenizer:
+    from vocable.tokenizers.taste.saved import load_taste  # It needs transformers, which is slow to import.
+
+    return load_taste(name, source, lambda vocoder: load_tokenizer(vocoder, "cpu"))
+
+
 # The `model_type` in a config.json, and what loads it from its name and its Hub id or folder.
-_LOADERS: dict[str, Callable[[str, str], Tokenizer]] = {"mimi": load_mimi, "past": load_trained_past}
+_LOADERS: dict[str, Callable[[str, str], Tokenizer]] = {
+    "mimi": load_mimi,
+    "past": load_trained_past,
+    "taste": _load_taste,
+}
 
 
 def load_tokenizer(
@@ -39,7 +50,7 @@ def load_tokenizer(
     tokenizer = _load(_full_name(name))
     for side, each in sides.items():
         if each == "bf16":
-            tokenizer.get_submodule(side).bfloat16()
+            tokenizer.use_bf16(side)
     return tokenizer.to(device).requires_grad_(False).eval()
 
 

@@ -15,6 +15,8 @@ from vocable.audio import Audio, AudioLike, as_audio
 from vocable.errors import VocableError
 from vocable.tokens import Tokens
 
+WITHHELD = -1  # At every level of a word, this code leaves it to the decoder how the word is spoken.
+
 # How much of a list's audio is held in memory, to be sorted by length.
 _POOL_SECONDS = 1200
 
@@ -67,6 +69,8 @@ class DecoderStream(Protocol):
 class Tokenizer(nn.Module, ABC):
     """Audio to `Tokens` and back. A subclass supplies the padded-tensor methods, and inherits the rest."""
 
+    language: str | None = None  # of one whose steps are words
+
     # Padded audio per batch. A CPU's matrix products are at full speed long before a GPU's.
     _batch_seconds: ClassVar = {"cpu": 20, "cuda": 160}
     _least_share: ClassVar = 0.75  # of a batch's longest clip, that its shortest has
@@ -111,6 +115,14 @@ class Tokenizer(nn.Module, ABC):
     def dequantize(self, codes: Tensor) -> Tensor:
         """Codes [..., any leading levels] to latents [..., width], on the codes' device."""
         raise VocableError(f"The tokenizer '{self.name}' has no codes. Use its latents.")
+
+    def decode_timed(self, tokens: Tokens, voice: AudioLike | None = None, seed: int = 0) -> tuple[Audio, Tensor]:
+        """For steps that are words: their audio, and when each is spoken in it, [words, 2]."""
+        raise VocableError(f"The steps of '{self.name}' are frames, not words. Use a TASTE tokenizer.")
+
+    def use_bf16(self, side: str) -> None:
+        """Convert the "encoder" or the "decoder"."""
+        self.get_submodule(side).bfloat16()
 
     def pack(self, folder: Path) -> None:
         """Save a copy to travel with a model, if this was trained with Vocable. Others are found again by name."""

@@ -38,6 +38,16 @@ def fetch(source: str, filename: str) -> Path:
         return Path(hf_hub_download(source, filename))
 
 
+def fetch_folder(source: str, *subfolders: str) -> Path:
+    """A local folder with the description, weights and `subfolders` of `source`."""
+    if Path(source).is_absolute():
+        return Path(source)
+    from huggingface_hub import snapshot_download
+
+    with fetching("tokenizer", source):
+        return Path(snapshot_download(source, allow_patterns=[DESCRIPTION, WEIGHTS, *(f"{n}/*" for n in subfolders)]))
+
+
 def read_weights(path: Path) -> dict[str, Tensor]:
     try:
         return {key: tensor.float() for key, tensor in safetensors.torch.load_file(path).items()}

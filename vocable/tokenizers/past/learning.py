@@ -1,17 +1,18 @@
 """PAST as it trains: the codec with its heads and learning codebooks, its critics, and their losses."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from vocable.devices import autocast
+from vocable.devices import autocast, moved
 from vocable.errors import VocableError
 from vocable.layers.codebooks import LearningQuantizer
 from vocable.layers.conv import Conv
+from vocable.layers.modules import within
 from vocable.layers.streaming import State
 from vocable.layers.weight_norm import normalise_weights
 from vocable.ranks import Ranks
@@ -63,10 +64,6 @@ class Crops:
     text_frames: list[int]  # 0 for a row without character times
     counts: dict[str, float]
 
-    def to(self, device: torch.device) -> "Crops":
-        moved: dict[str, Any] = {name: each.to(device) for name, each in vars(self).items() if isinstance(each, Tensor)}
-        return replace(self, **moved)
-
 
 class _Forgetful(State):
     """A state that stays empty, as a pass that activation checkpointing runs again must find it."""
@@ -110,9 +107,9 @@ class Codec(nn.Module):
         state: State = _Forgetful() if self.training else {}  # Outside training, tiles hand their past on through it.
         features = self.encoder.whole_rows(crops.wave, state, crops.mix[:, None, None])
         with autocast(features.device, "fp32"):
-            latents, first, commitment = self.quantizer(features)
-        wave = self.decoder.whole_rows(latents, state)
-        return wave * _within(crops.lengths, wave.shape[1]), features, first, commitment
+            partial, commitment = self.quantizer(features)
+        wave = self.decoder.whole_rows(partial[:, :, -1], state)
+        return wave * within(crops.lengths, wave.shape[1]), features, partial[:, :, 0], commitment
 
 
 class PastLearning(nn.Module):
@@ -136,7 +133,7 @@ class PastLearning(nn.Module):
     def codec_losses(self, crops: Crops, totals: Mapping[str, float]) -> dict[str, Tensor]:
         crops, codec, weights = self._here(crops), self.codec, self.losses
         wave, features, first, commitment = codec(crops)
-        frames = _within(-(-crops.lengths // self.hop), features.shape[1])
+        frames = within(-(-crops.lengths // self.hop), features.shape[1])
         codec.quantizer.observe(features[frames], crops.tickets[frames])
         terms = self._balanced(wave, crops, totals["crops"])
         terms["commitment"] = weights.commitment * (commitment * frames).sum() / totals["frames"]
@@ -177,8 +174,4 @@ class PastLearning(nn.Module):
         return terms
 
     def _here(self, crops: Crops) -> Crops:
-        return crops.to(self.balancer.totals.device)
-
-
-def _within(lengths: Tensor, longest: int) -> Tensor:
-    return torch.arange(longest, device=lengths.device) < lengths[:, None]
+        return moved(crops, self.balancer.totals.device)

@@ -1,0 +1,198 @@
+"""TASTE as a tokenizer: recordings of any length to words and their codes, and back."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from vocable.audio import Audio, AudioLike, as_audio
+from vocable.devices import autocast, moved
+from vocable.errors import VocableError
+from vocable.pretrained.aligner import Aligner, load_aligner
+from vocable.pretrained.listening import WINDOW_SECONDS, inference, split_at_pauses
+from vocable.text import Vocabulary, split_words
+from vocable.tokenizers.base import WITHHELD, Encoded, Tokenizer, TokenizerSpec
+from vocable.tokenizers.taste.aggregator import Heard
+from vocable.tokenizers.taste.config import SavedTaste
+from vocable.tokenizers.taste.listener import Listener
+from vocable.tokenizers.taste.network import TasteNetwork, voice_statistics
+from vocable.tokenizers.taste.script import Script, Spoken, with_pauses
+from vocable.tokenizers.taste.windows import phrases, word_windows
+from vocable.tokens import Tokens
+
+_PHRASES_AT_ONCE = 16
+
+
+class Taste(Tokenizer):
+    """Audio comes back at the vocoder's rate, which is the `spec`'s, and lasts as long as the decoder speaks."""
+
+    def __init__(
+        self,
+        name: str,
+        fingerprint: str,
+        saved: SavedTaste,
+        network: TasteNetwork,
+        listener: Listener,
+        vocoder: Tokenizer,
+        vocabulary: Vocabulary,
+    ) -> None:
+        sizes = saved.taste.levels, saved.taste.codebook_size, saved.taste.width
+        super().__init__(name, TokenizerSpec(vocoder.spec.sample_rate, None, *sizes, streams=False), fingerprint)
+        self.saved, self.language, self.vocabulary = saved, saved.language, vocabulary
+        self.network, self.listener, self.vocoder = network, listener, vocoder
+        self._aligners: dict[torch.device, Aligner] = {}
+
+    def use_bf16(self, side: str) -> None:
+        if side == "encoder":
+            self.listener.model.bfloat16()
+        else:
+            self.vocoder.use_bf16(side)
+
+    def forward(self, wave: Tensor, lengths: Tensor | None = None) -> Encoded:
+        """Each row is transcribed. Gradients stop at the frozen Whisper."""
+        counts = [wave.shape[1]] * len(wave) if lengths is None else lengths.tolist()
+        vectors = [self._listen(row[:count].detach().cpu(), None)[0] for row, count in zip(wave, counts, strict=True)]
+        codes = [self.quantize(each) for each in vectors]
+        latents = [self.dequantize(ids) + (each - each.detach()) for ids, each in zip(codes, vectors, strict=True)]
+        return Encoded(pad_sequence(codes, True), pad_sequence(latents, True), torch.tensor(list(map(len, codes))))
+
+    def decode_padded(self, latents: Tensor, lengths: Tensor | None = None) -> Tensor:
+        raise VocableError(f"The tokenizer '{self.name}' needs the words too. Give Tokens to decode.")
+
+    def quantize(self, latents: Tensor) -> Tensor:
+        self._check_latents(latents)
+        with autocast(self.device, "fp32"):
+            return self.network.quantizer.encode(latents.to(self.device, torch.float32)).to(latents.device)
+
+    def dequantize(self, codes: Tensor) -> Tensor:
+        """A withheld code gives zeros."""
+        self._check_codes(codes)
+        latents = self.network.quantizer.decode(codes.clamp(min=0).to(self.device)).to(codes.device)
+        return latents * (codes[..., :1] != WITHHELD)
+
+    def check(self, tokens: object) -> Tokens:
+        checked = super().check(tokens)
+        if not checked.words or len(checked.words) != checked.steps:
+            raise VocableError(
+                f"The tokens have {checked.steps} steps and {len(checked.words or ())} words. Give one each."
+            )
+        if checked.speaker is not None and checked.speaker.shape != (self.saved.taste.speaker_width,):
+            raise VocableError(f"The speaker vector is not one of '{self.name}'. Set it to None, and give a voice.")
+        return checked
+
+    @torch.no_grad()
+    def decode_timed(self, tokens: Tokens, voice: AudioLike | None = None, seed: int = 0) -> tuple[Audio, Tensor]:
+        ((wave, times),) = self._speak([self.check(tokens)], as_audio(voice) if voice else None, seed)
+        audio = Audio(wave, self.spec.sample_rate)
+        return audio, torch.tensor(self._aligner.align(audio, tokens.words or ())) if times is None else times
+
+    def pack(self, folder: Path) -> None:
+        from vocable.tokenizers.taste.saved import save_taste  # which imports this
+
+        save_taste(folder, self.saved, self.network, self.vocabulary, self.vocoder)
+
+    def _check_codes(self, codes: Tensor) -> None:
+        super()._check_codes(codes.masked_fill((codes == WITHHELD).all(-1, keepdim=True), 0))
+
+    @property
+    def _aligner(self) -> Aligner:
+        if self.device not in self._aligners:
+            self._aligners = {self.device: load_aligner(self.language, self.saved.aligner, self.device)}
+        return self._aligners[self.device]
+
+    def _encode_batch(self, waves: list[Tensor], texts: list[str | None]) -> list[Tokens]:
+        results = []
+        for wave, text in zip(waves, texts, strict=True):
+            vectors, words, times, speaker = self._listen(wave, text)
+            codes = self.quantize(vectors.cpu())
+            parts = codes, self.dequantize(codes), len(wave), self.fingerprint, tuple(words), times
+            results.append(Tokens(*parts, speaker=speaker.cpu()))
+        return results
+
+    def _listen(self, wave: Tensor, text: str | None) -> tuple[Tensor, list[str], Tensor, Tensor]:
+        """Each word's vector, the words, their times, and the speaker vector."""
+        audio, listener = Audio(wave, self.spec.sample_rate), self.listener
+        wave = audio.mono(listener.spec.sample_rate)
+        windows = list(self._transcribed(wave) if text is None else self._aligned(wave, text))
+        words = [word for _, _, own, _ in windows for word in own]
+        if not words:
+            raise VocableError("No words were heard in the audio. If it has some, give its transcript.")
+        times = with_pauses(torch.cat([own + start for start, _, _, own in windows]), audio.seconds)
+        prompt, vectors = listener.whisper.prompt(self.language), []
+        for (start, features, own, _), local in zip(windows, times.split([len(w[2]) for w in windows]), strict=True):
+            local = local - torch.tensor([start, start, 0])
+            heard = moved(
+                Heard.of(prompt, [(features, listener.whisper.spell(own, self.language), local)]), self.device
+            )
+            with autocast(self.device, "fp32"):
+                vectors.append(self.network.aggregator(heard, listener.embed(heard.ids))[0])
+        speaker = self._speaker([features for _, features, _, _ in windows])
+        return torch.cat(vectors), words, times[:, :2].clone(), speaker
+
+    def _transcribed(self, wave: Tensor) -> Iterator[tuple[float, Tensor, list[str], Tensor]]:
+        """For each window with speech: its start, its features, its words, and their times within it."""
+        rate = self.listener.spec.sample_rate
+        windows = split_at_pauses(wave, rate)
+        for first, window in zip(accumulate(map(len, windows), initial=0), windows, strict=False):
+            if not window.any():  # Whisper hears words even in digital silence.
+                continue
+            with inference(self.device):
+                features, deep = self.listener.hear(window)
+                (text,) = self.listener.whisper.write(deep, [len(window) / rate], self.language)
+            if words := split_words(text, self.language):
+                yield first / rate, features, words, torch.tensor(self._aligner.align(Audio(window, rate), words))
+
+    def _aligned(self, wave: Tensor, text: str) -> Iterator[tuple[float, Tensor, list[str], Tensor]]:
+        """As `_transcribed`, for a known text."""
+        rate, words = self.listener.spec.sample_rate, split_words(text, self.language)
+        if not words:
+            raise VocableError("The transcript has no words. Give them, or leave it out to have the audio transcribed.")
+        times = torch.tensor(self._aligner.align(Audio(wave, rate), words, check=True))
+        sizes = [len(ids) for ids in self.listener.whisper.spell(words, self.language)]
+        for own, start, end in word_windows(times.tolist(), sizes, len(wave) / rate, self.listener.room):
+            with inference(self.device):
+                features, _ = self.listener.hear(wave[round(start * rate) : round(end * rate)][: WINDOW_SECONDS * rate])
+            yield start, features, words[own], times[own] - start
+
+    def _speaker(self, features: Sequence[Tensor]) -> Tensor:
+        with autocast(self.device, "fp32"):
+            return self.network.speakers(voice_statistics(torch.cat(list(features)))[None])[0]
+
+    def _decode_batch(self, items: list[Tokens], voice: Audio | None) -> list[Tensor]:
+        return [wave for wave, _ in self._speak(items, voice, seed=0)]
+
+    def _speak(self, items: list[Tokens], voice: Audio | None, seed: int) -> list[tuple[Tensor, Tensor | None]]:
+        """Each item's wave and word times. A long one is spoken phrase by phrase."""
+        speakers = [item.speaker for item in items]
+        if voice:
+            speakers = [self._speaker([self.listener.encode(voice).values.to(self.device)])] * len(items)
+        pieces, counts = [], [0]
+        for item, speaker in zip(items, speakers, strict=True):
+            if speaker is None:
+                raise VocableError("These tokens do not say whose voice they are in. Give a recording as the voice.")
+            assert item.words
+            ids, vectors = self.vocabulary.read(item.words, self.language), self.latents_of(item)
+            pieces += [(ids[own], vectors[own], speaker.to(self.device)) for own in phrases(item.words)]
+            counts.append(len(pieces))
+        spoken: list[Spoken] = []
+        for first in range(0, len(pieces), _PHRASES_AT_ONCE):
+            texts, latents, voices = zip(*pieces[first : first + _PHRASES_AT_ONCE], strict=True)
+            script = moved(Script.of(texts, self.vocabulary.size), self.device)
+            with autocast(self.device, "fp32"):
+                spoken += self.network.decoder.speak(
+                    script, pad_sequence(list(latents), True), torch.stack(voices), seed
+                )
+        joined = [self._join(spoken[first:last]) for first, last in pairwise(counts)]
+        waves = self.vocoder.decode([tokens for tokens, _ in joined])
+        return [(wave.samples[0], times) for wave, (_, times) in zip(waves, joined, strict=True)]
+
+    def _join(self, parts: list[Spoken]) -> tuple[Tokens, Tensor | None]:
+        spec, units = self.vocoder.spec, torch.cat([part.units for part in parts])
+        assert spec.hop and spec.frame_rate
+        starts = accumulate((len(part.units) / spec.frame_rate for part in parts), initial=0.0)
+        times = [part.times.cpu() + start for part, start in zip(parts, starts, strict=False) if part.times is not None]
+        values = (None, units) if units.is_floating_point() else (units, None)
+        return Tokens(*values, len(units) * spec.hop, self.vocoder.fingerprint), torch.cat(times) if times else None
