@@ -19,8 +19,8 @@ from vocable.tokenizers.taste.config import AggregatorConfig
 HOP = 320
 FRAME_RATE = 50
 
-# Whisper was trained on clips filled to 30 s. This much silence is enough for it to hear that the speech has ended.
-_SILENCE_SECONDS = 3
+_SILENCE_SECONDS = 2  # after a clip. Filling it to 30 s, as in Whisper's training, would be most of the work.
+_SILENT_MEL = -0.6  # the floor of Whisper's log spectrum beside speech of a usual level
 _PROMPT_IDS = 4
 
 
@@ -40,20 +40,26 @@ class Listener(FrameTokenizer):
         super().__init__(name, spec, fingerprint({"model": "whisper", "shallow_layer": shallow_layer}, used))
         self.whisper, self.model, self._shallow_layer = whisper, whisper.model, shallow_layer
         self.room = config.max_target_positions - _PROMPT_IDS  # for a window's text
+        self._silence: Tensor | None = None
 
     def hear(self, wave: Tensor) -> tuple[Tensor, Tensor]:
         """For at most 30 s: the clip's features [frames, width], and the last state over the silence after it too."""
-        encoder: Any = self.model.model.encoder
         rate, frames = self.spec.sample_rate, -(-len(wave) // HOP)
         samples = min(frames * HOP + _SILENCE_SECONDS * rate, WINDOW_SECONDS * rate)
         mel = self.whisper.extractor(wave.cpu().numpy(), sampling_rate=rate, max_length=samples, return_tensors="pt")
-        x = F.gelu(encoder.conv1(in_dtype_of(encoder, mel.input_features.to(self.device))))
-        x = F.gelu(encoder.conv2(x)).transpose(1, 2)
-        states = [x + encoder.embed_positions.weight[: x.shape[1]]]
-        for layer in encoder.layers:
-            states.append(feed_forward(layer, self_attend(layer, states[-1], causal=False)))
-        deep = encoder.layer_norm(states[-1])
-        return torch.cat([deep, states[self._shallow_layer]], 2)[0, :frames].half().float(), deep
+        deep, shallow = self._states(mel.input_features)
+        return torch.cat([deep, shallow], 2)[0, :frames].half().float(), deep
+
+    def write(self, deep: Tensor, seconds: float, language: str) -> str:
+        """The text of a last state from `hear`.
+
+        Whisper repeats itself unless it sees silence up to 30 s. That hardly depends on the clip, and is encoded once.
+        """
+        if self._silence is None:
+            shape = 1, self.model.config.num_mel_bins, 2 * WINDOW_SECONDS * FRAME_RATE
+            self._silence = self._states(torch.full(shape, _SILENT_MEL))[0]
+        filled = torch.cat([deep, self._silence[:, deep.shape[1] :].to(deep)], 1)
+        return self.whisper.write(filled, [seconds], language)[0]
 
     def check(self, config: AggregatorConfig, language: str) -> None:
         """Refuse what this Whisper cannot give."""
@@ -66,6 +72,15 @@ class Listener(FrameTokenizer):
         """[batch, length] to the decoder's input."""
         decoder: Any = self.model.model.decoder
         return (decoder.embed_tokens(ids) + decoder.embed_positions.weight[: ids.shape[1]]).float()
+
+    def _states(self, mel: Tensor) -> tuple[Tensor, Tensor]:
+        encoder: Any = self.model.model.encoder
+        x = F.gelu(encoder.conv2(F.gelu(encoder.conv1(in_dtype_of(encoder, mel.to(self.device)))))).mT
+        shallow = x = x + encoder.embed_positions.weight[: x.shape[1]]
+        for number, layer in enumerate(encoder.layers, 1):
+            x = feed_forward(layer, self_attend(layer, x, causal=False))
+            shallow = x if number == self._shallow_layer else shallow
+        return encoder.layer_norm(x), shallow
 
     def _encode_rows(self, wave: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         latents = wave.new_zeros(len(wave), -(-wave.shape[1] // HOP), self.spec.width)

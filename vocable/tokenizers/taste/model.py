@@ -141,7 +141,7 @@ class Taste(Tokenizer):
                 continue
             with inference(self.device):
                 features, deep = self.listener.hear(window)
-                (text,) = self.listener.whisper.write(deep, [len(window) / rate], self.language)
+                text = self.listener.write(deep, len(window) / rate, self.language)
             if words := split_words(text, self.language):
                 yield first / rate, features, words, torch.tensor(self._aligner.align(Audio(window, rate), words))
 
