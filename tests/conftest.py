@@ -90,6 +90,19 @@ def toy_store(manifest, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def spoken(speech, tmp_path_factory):
+    """A manifest of a few real sentences."""
+    rows = read_rows(speech / "arctic_slt" / "train.jsonl")
+    rows = [rows[n] | {"audio": str(speech / "arctic_slt" / rows[n]["audio"])} for n in (8, 4, 3, 5, 7)]
+    return write_manifest(tmp_path_factory.mktemp("spoken") / "manifest.jsonl", rows)
+
+
+@pytest.fixture(scope="session")
+def spoken_store(spoken, toy_store, tmp_path_factory):
+    return vocable.prepare(spoken, toy_store.index.tokenizer, tmp_path_factory.mktemp("store"), device="cpu").folder
+
+
+@pytest.fixture(scope="session")
 def train_toy(toy_store):
     """Train the micro model on `toy_store`, or on other `data` of its tokenizer."""
 

@@ -119,6 +119,22 @@ def train_codec(data, out, settings=None, device="cpu", **options):
     return vocable.train("past", data, out, overrides=MICRO_CODEC | (settings or {}), device=device, **options)
 
 
+def train_taste(store, out, settings=None, device="cpu"):
+    """Five steps over the three stages, with the vocoder of `store`."""
+    sizes = {
+        "width": 4,
+        "levels": 2,
+        "codebook_size": 8,
+        "speaker_width": 4,
+        "vocoder": vocable.Store(store).index.tokenizer,
+    }
+    sizes["parallel"] = {"text_width": 8, "text_layers": 1, "width": 8, "layers": 1, "dropout": 0}
+    sizes["units"] = {"layers": 1, "width": 16, "heads": 2, "feedforward": 16, "text_layers": 1, "speech_layers": 1}
+    micro = {"taste": sizes, "text.kind": "letters", "stages": {"text": 2, "continuous": 1}, "data.valid_share": 0.2}
+    micro["train"] = MICRO["train"] | {"steps": 5, "optimizer": "adamw", "lr": 1e-3}
+    return vocable.train("taste-tiny", store, out, overrides=micro | (settings or {}), device=device)
+
+
 def micro_arguments(data, out, settings):
     """The command line that does the same as `train_micro`."""
     pairs = [f"{key}={value}" for key, value in (flatten(MICRO) | flatten(settings)).items()]

@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
-from corpus import train_codec, train_micro
+from corpus import train_codec, train_micro, train_taste
 from toy_gan import train_gan
 
 import vocable
+from vocable.layers.codebooks import LearningQuantizer
 from vocable.pipelines.lm_recipe import LanguageModelRecipe
 
 
@@ -35,13 +36,26 @@ def train(**options):
     return seen
 
 
+def taste(**options):
+    """Returns this rank's codebooks after each step that moved them."""
+    seen, settle = [], LearningQuantizer.settle
+
+    def watch(quantizer, ranks, keep):
+        settle(quantizer, ranks, keep)
+        seen.append(quantizer.codebooks.tolist())
+
+    with patch.object(LearningQuantizer, "settle", watch):
+        train_taste(**options)
+    return seen
+
+
+JOBS = {"train": train, "gan": train_gan, "codec": train_codec, "taste": taste, "prepare": prepare}
+
 if __name__ == "__main__":
     plan, results = Path(sys.argv[1]), {}
     for name, (kind, options) in json.loads(plan.read_text()).items():
         try:
-            results[name] = {"train": train, "gan": train_gan, "codec": train_codec, "prepare": prepare}[kind](
-                **options
-            )
+            results[name] = JOBS[kind](**options)
         except vocable.VocableError as error:
             results[name] = str(error)
     plan.with_name(f"results-{os.environ['RANK']}.json").write_text(json.dumps(results))

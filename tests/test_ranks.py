@@ -9,7 +9,15 @@ from pathlib import Path
 
 import pytest
 import torch
-from corpus import assert_same_weights, make_backbone, micro_arguments, read_rows, train_codec, write_manifest
+from corpus import (
+    assert_same_weights,
+    make_backbone,
+    micro_arguments,
+    read_rows,
+    train_codec,
+    train_taste,
+    write_manifest,
+)
 from toy_gan import train_gan
 
 import vocable
@@ -61,6 +69,15 @@ def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return listener.getsockname()[1]
+
+
+def on_two_ranks(jobs, folder):
+    """What each rank reported of each job."""
+    (plan := folder / "jobs.json").write_text(json.dumps(jobs))
+    command = [*TORCHRUN, f"--master-port={free_port()}", Path(__file__).with_name("ranks_job.py"), plan]
+    done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr[-6000:]
+    return [json.loads((folder / f"results-{rank}.json").read_text()) for rank in range(2)]
 
 
 @pytest.fixture(scope="module")
@@ -125,12 +142,9 @@ def results(root, job, toy_store, train_toy, waves):
         paths = {"data": str(root / f"{data}.jsonl"), "out": str(root / f"shared-{data}")}
         jobs[name] = "prepare", paths | {"tokenizer": toy_store.index.tokenizer}
 
-    (root / "jobs.json").write_text(json.dumps(jobs))
-    command = [*TORCHRUN, f"--master-port={free_port()}", Path(__file__).with_name("ranks_job.py"), root / "jobs.json"]
-    done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=400)
-    assert done.returncode == 0, done.stderr[-6000:]
+    reports = on_two_ranks(jobs, root)
     train_toy(**job("moved", "codes-muon-average", **steady))
-    return [json.loads((root / f"results-{rank}.json").read_text()) for rank in range(2)]
+    return reports
 
 
 @every_stage
@@ -209,6 +223,21 @@ def test_each_export_speaks_in_a_process_without_deepspeed(root, results):
         "for run in sys.argv[1:]: assert vocable.load(run, 'cpu').speak('red').seconds > 0"
     )
     subprocess.run([sys.executable, "-c", script, *(root / f"{c}-{s}" for c in CASES for s in STAGES)], check=True)
+
+
+def test_each_stage_of_taste_equals_one_process_with_the_same_codebooks_on_both_ranks(spoken_store, tmp_path):
+    cases = {"zero2": {}, "zero3": {"taste.decoder": "units"}}
+    jobs = {}
+    for stage, case in cases.items():
+        settings = CODEC | case | {"train.batch_seconds": 2.4}  # one clip or two, so that a rank may have none
+        train_taste(spoken_store, tmp_path / f"alone-{stage}", settings)
+        options = {"store": str(spoken_store), "out": str(tmp_path / stage)}
+        jobs[stage] = "taste", options | {"settings": settings | {"train.strategy": stage}}
+    first, second = on_two_ranks(jobs, tmp_path)
+    for stage in cases:
+        assert len(first[stage]) == 2 and first[stage] == second[stage]
+        assert_same_weights(tmp_path / stage, tmp_path / f"alone-{stage}", 1e-4)
+        assert_same_metrics(tmp_path / stage, tmp_path / f"alone-{stage}", 1e-3)
 
 
 def test_the_deepspeed_launcher_runs_the_command_line(root, job, results):

@@ -5,7 +5,7 @@ import pytest
 
 from vocable import VocableError
 from vocable.configs import PRESETS
-from vocable.pipelines.config import CodecRunConfig, RunConfig, load_config
+from vocable.pipelines.config import CodecRunConfig, RunConfig, TasteRunConfig, load_config
 from vocable.settings import flatten, read_overrides
 
 
@@ -68,6 +68,8 @@ def test_a_bad_file_is_named(text, message, tmp_path):
 
 def test_the_manual_lists_every_setting():
     docs = Path(__file__).parents[1] / "docs"
-    manual = "".join((docs / name).read_text(encoding="utf-8") for name in ("settings.md", "training-tokenizers.md"))
-    keys = flatten(asdict(RunConfig())) | flatten(asdict(CodecRunConfig()))
+    manual = "".join(
+        (docs / name).read_text(encoding="utf-8") for name in ("settings.md", "training-tokenizers.md", "taste.md")
+    )
+    keys = [key for kind in (RunConfig, CodecRunConfig, TasteRunConfig) for key in flatten(asdict(kind()))]
     assert [key for key in keys if f"`{key}`" not in manual] == []

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from vocable.data.store import Store
     from vocable.errors import VocableError
     from vocable.pipelines.demo import demo
+    from vocable.pipelines.edit import edit
     from vocable.pipelines.evaluate import evaluate
     from vocable.pipelines.info import info
     from vocable.pipelines.model import load
@@ -23,6 +24,7 @@ __all__ = [
     "Tokens",
     "VocableError",
     "demo",
+    "edit",
     "evaluate",
     "info",
     "load",

@@ -1,6 +1,7 @@
 """Sound in memory, and in files of any rate and channel count."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -22,6 +23,9 @@ _FORMATS: dict[str, tuple[str, str, tuple[int, ...]]] = {
     ".ogg": ("OGG", "VORBIS", ()),
     ".opus": ("OGG", "OPUS", (8000, 12000, 16000, 24000, 48000)),
 }
+_WIDE = ("PCM_32", "DOUBLE")
+_LOSSLESS = ("PCM_S8", "PCM_U8", "PCM_16", "PCM_24", "ULAW", "ALAW", "FLOAT", *_WIDE)  # when written again
+_DEEPEST = {"WAV": "FLOAT", "FLAC": "PCM_24"}
 # The Vorbis encoder puts all that it is given on the stack, so files are written in blocks.
 _BLOCK_SAMPLES = 1 << 16
 
@@ -44,22 +48,7 @@ class Audio:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Audio":
-        path = Path(path)
-        try:
-            # Opened here first because libsndfile calls every failure of the system a "System error".
-            path.open("rb").close()
-            frames, sample_rate = soundfile.read(path, dtype="float32", always_2d=True)
-        except OSError as error:
-            raise VocableError(f"Cannot read the audio file {path}: {error.strerror}. Check the path.") from error
-        except (soundfile.SoundFileError, TypeError, ValueError) as error:
-            cause = "it is damaged or in an unknown format" if path.stat().st_size else "it is empty"
-            raise VocableError(f"Cannot read the audio file {path}: {cause}. Give a file in {_formats()}.") from error
-        if not len(frames):
-            raise VocableError(f"The audio file {path} is empty. Give a recording with at least one sample.")
-        try:
-            return cls(frames.T, sample_rate)
-        except VocableError as error:
-            raise VocableError(f"Cannot use {path}. {error}") from error
+        return Recording.load(Path(path)).audio
 
     @property
     def seconds(self) -> float:
@@ -71,20 +60,63 @@ class Audio:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write in the format that the suffix names, clipped to full scale, at the next rate up that it allows."""
+        Recording(self.samples.T.numpy(), self.sample_rate, "PCM_16").save(path)
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """Sound as a file has it, so that saving it again loses nothing."""
+
+    frames: np.ndarray  # [time, channels], in float64 where float32 would round them
+    sample_rate: int
+    encoding: str  # libsndfile's name
+
+    @classmethod
+    def of(cls, audio: Audio) -> "Recording":
+        return cls(audio.samples.T.numpy(), audio.sample_rate, "FLOAT")
+
+    @classmethod
+    def load(cls, path: Path) -> "Recording":
+        try:
+            # Opened here first because libsndfile calls every failure of the system a "System error".
+            path.open("rb").close()
+            with soundfile.SoundFile(path) as file:
+                frames = file.read(file.frames, "float64" if file.subtype in _WIDE else "float32", always_2d=True)
+                recording = cls(frames, file.samplerate, file.subtype if file.subtype in _LOSSLESS else "FLOAT")
+        except OSError as error:
+            raise VocableError(f"Cannot read the audio file {path}: {error.strerror}. Check the path.") from error
+        except (soundfile.SoundFileError, TypeError, ValueError) as error:
+            cause = "it is damaged or in an unknown format" if path.stat().st_size else "it is empty"
+            raise VocableError(f"Cannot read the audio file {path}: {cause}. Give a file in {_formats()}.") from error
+        if not len(frames):
+            raise VocableError(f"The audio file {path} is empty. Give a recording with at least one sample.")
+        try:
+            _ = recording.audio
+        except VocableError as error:
+            raise VocableError(f"Cannot use {path}. {error}") from error
+        return recording
+
+    @cached_property
+    def audio(self) -> Audio:
+        return Audio(self.frames.T, self.sample_rate)
+
+    def save(self, path: str | PathLike[str]) -> None:
         path = Path(path)
         check_audio_path(path)
-        if not self.samples.numel():
+        if not self.frames.size:
             raise VocableError(f"Cannot write {path}: the audio is empty.")
         container, encoding, rates = _FORMATS[path.suffix.lower()]
+        if container in _DEEPEST:
+            encoding = self.encoding if soundfile.check_format(container, self.encoding) else _DEEPEST[container]
         rate = next((rate for rate in rates if rate >= self.sample_rate), max(rates, default=self.sample_rate))
-        frames = _resample(self.samples.T, self.sample_rate, rate)
+        frames = _resample(torch.from_numpy(self.frames), self.sample_rate, rate)
         channels = frames.shape[1]
         with atomic(path) as scratch:
             scratch.touch()  # Fails with the system's own reason.
             try:
                 with soundfile.SoundFile(scratch, "w", rate, channels, encoding, format=container) as file:
                     for block in frames.split(_BLOCK_SAMPLES):
-                        file.write(block.clamp(-1, 1).numpy())
+                        file.write((block if encoding in ("FLOAT", "DOUBLE") else block.clamp(-1, 1)).numpy())
             except soundfile.LibsndfileError as error:
                 raise VocableError(
                     f"Cannot write {path} with {channels} channels at {rate} Hz: {error.error_string} "

@@ -34,13 +34,22 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON objec
 
 @app.command()
 def demo(
+    kind: Annotated[str | None, Argument(help="'taste' edits a sentence. By default a model speaks.")] = None,
     out: Annotated[Path, Option(help="The folder for the corpus, the run and the speech.")] = Path("vocable-demo"),
     seed: Seed = 0,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
     """Make a small corpus, train a model on it, and hear it speak."""
-    result = vocable.demo(out, seed=seed, device=device)
+    result = vocable.demo(out, kind, seed=seed, device=device)
+    if kind:
+        summary = (
+            f"Before: {result['text']} ({result['before']})\n"
+            f"After, as Whisper hears it: {result['heard']} ({result['after']})\n"
+            f"Try your own: vocable edit {result['tokenizer']} {result['before']}"
+        )
+        _show(result, as_json, summary)
+        return
     summary = (
         f"Word error rate on {result['utterances']} unseen sentences: {result['wer']:.1%}\n"
         f"Listen to them in {result['audio']}\n"
@@ -156,6 +165,43 @@ def transcribe(
     texts = vocable.load(model, device, precision).transcribe(audio)
     files = [{"audio": str(path), "text": text} for path, text in zip(audio, texts, strict=True)]
     _show({"text": "\n".join(texts), "files": files}, as_json, "\n".join(texts))
+
+
+@app.command()
+def edit(
+    tokenizer: Annotated[str, Argument(help="A TASTE tokenizer.")],
+    audio: Path,
+    out: Annotated[Path | None, Option(help="The edited recording. A .wav or .flac file keeps the rest exact.")] = None,
+    text: Annotated[str | None, Option(help="The transcript. By default the recording is transcribed.")] = None,
+    replace: Annotated[tuple[str, str] | None, Option(metavar="OLD NEW", help="Change one phrase.")] = None,
+    at: Annotated[float | None, Option(help="The second at which OLD is spoken, if it occurs twice.")] = None,
+    to: Annotated[str | None, Option(help="The whole new text.")] = None,
+    donor: Annotated[Path | None, Option(help="A recording of the same words, to take a delivery from.")] = None,
+    words: Annotated[str | None, Option(help="The words that take the donor's delivery, as in 3,5-6.")] = None,
+    resynthesize: Annotated[bool, Option("--resynthesize", help="Speak all of it anew.")] = False,
+    seed: Seed = 0,
+    device: Device = None,
+    precision: Precision = "fp32",
+    as_json: Json = False,
+) -> None:
+    """Edit a recording like text. With no edit asked for, print its numbered words."""
+    asked = resynthesize or any(each is not None for each in (replace, to, donor))
+    if asked and not out:
+        raise vocable.VocableError("The edited recording needs a place. Give --out.")
+    if asked and out:
+        _check_audio_out(out, audio, donor)
+    options: dict[str, Any] = {"replace": replace, "at": at, "to": to, "donor": donor, "words": words, "seed": seed}
+    edited = vocable.edit(
+        tokenizer, audio, text, **options, resynthesize=resynthesize, device=device, precision=precision
+    )
+    if not (asked and out):
+        lines = (f"{n:4} {start:8.2f} {end:8.2f}  {word}" for n, (start, end, word) in enumerate(edited.words, 1))
+        _show({"words": edited.words}, as_json, "\n".join(lines))
+        return
+    edited.save(out)
+    lines = (f"{span['input'][0]:.2f} s: '{span['old']}' to '{span['new']}'" for span in edited.spans)
+    result = {"out": str(out), "seconds": edited.audio.seconds, "spans": edited.spans, "words": edited.words}
+    _show(result, as_json, "\n".join(lines) or "No word was changed.")
 
 
 @app.command("eval")

@@ -1,4 +1,4 @@
-"""`demo`: from nothing to a model that speaks sentences it has never seen."""
+"""`demo`: from nothing to a model that speaks sentences it has never seen, or to an edited sentence."""
 
 import json
 from collections.abc import Iterator
@@ -6,13 +6,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from vocable.data.manifest import read_manifest
 from vocable.devices import pick_device
-from vocable.errors import VocableError
+from vocable.errors import VocableError, unknown
 from vocable.files import PathLike, check_output_folder, read_json, write_json, write_text
 from vocable.noise import keyed
+from vocable.pipelines.edit import edit
 from vocable.pipelines.evaluate import evaluate
 from vocable.pipelines.train import train
 from vocable.pretrained.piper import Reader
+from vocable.pretrained.recogniser import Recogniser
 from vocable.progress import log, progress_bar
 
 _MARKER = "demo.json"
@@ -30,6 +33,7 @@ _SHAPES = ("{who} {did} {many} {kind} {things} {when}.", "{when}, {who} {did} {m
 
 def demo(
     out: PathLike = "vocable-demo",
+    kind: str | None = None,
     *,
     seed: int = 0,
     device: str | None = None,
@@ -39,8 +43,10 @@ def demo(
 ) -> dict[str, Any]:
     """Have a synthetic voice read `sentences`, train the `tiny` preset for `steps`, and judge `unseen` new sentences.
 
-    Run again, it takes up where it stopped.
+    With `kind` "taste", train `taste-tiny` and edit a new sentence. Run again, it takes up where it stopped.
     """
+    if kind not in (None, "taste"):
+        raise unknown("demo", kind, ["taste"])
     folder, plan = Path(out), {"seed": seed, "sentences": sentences, "unseen": unseen}
     pick_device(device)
     check_output_folder(folder, _MARKER)
@@ -53,11 +59,30 @@ def demo(
     log.info("1 of 3: a Piper voice reads generated sentences.")
     test = _record(reader, texts[:unseen], folder / "corpus" / "test.jsonl")
     corpus = _record(reader, texts[unseen:], folder / "corpus" / "train.jsonl")
+    if kind:
+        return _edit_demo(corpus, test, folder / "taste", {"train.steps": steps, "train.seed": seed}, device)
     log.info("2 of 3: Mimi tokenizes them, and a small model learns from the tokens.")
     train("tiny", corpus, folder / "run", overrides={"train.steps": steps, "train.seed": seed}, device=device)
     log.info("3 of 3: the model speaks new sentences, and Whisper writes down what it hears.")
     result = evaluate(folder / "run", test, "tts", folder / "speech", seed=seed, device=device)
     return result | {"model": str(folder / "run"), "audio": str(folder / "speech" / "audio"), "example": texts[0]}
+
+
+def _edit_demo(corpus: Path, test: Path, folder: Path, settings: dict[str, int], device: str | None) -> dict[str, Any]:
+    log.info("2 of 3: Mimi and Whisper listen to them, and a small TASTE learns from what they hear.")
+    stages = dict.fromkeys(("stages.text", "stages.continuous"), max(1, settings["train.steps"] // 8))
+    train(
+        "taste-tiny", corpus, folder / "run", overrides=settings | stages | {"train.batch_seconds": 30}, device=device
+    )
+    log.info("3 of 3: one word of a new sentence is replaced, and Whisper writes down what it hears.")
+    row, things = next(read_manifest(test)), _SLOTS["things"].split("|")
+    old = next(thing for thing in things if thing in (row.text or ""))
+    new, after = things[things.index(old) - 1], folder / "edited.wav"
+    edited = edit(folder / "run", row.audio, row.text, replace=(old, new), seed=settings["train.seed"], device=device)
+    edited.save(after)
+    (heard,) = Recogniser(device=device).transcribe([edited.audio], "en")
+    files = {"tokenizer": str(folder / "run"), "before": str(row.audio), "after": str(after)}
+    return files | {"text": row.text, "spans": edited.spans, "heard": heard}
 
 
 def _sentences(seed: int) -> Iterator[str]:

@@ -29,6 +29,7 @@ NO_JUDGE = "none"
 NO_AUDIO = "A store holds no recordings or phone times. Give its manifest."
 
 _NO_CODES = "The tokenizer has no codes."
+_PROSODY = ("duration_error", "pitch_correlation")
 _OVERRUN_SECONDS = 0.1  # Aligners round their last time up.
 
 # All are measured at PESQ's rate, so that tokenizers of any rate are judged on the same band.
@@ -57,11 +58,12 @@ class Scores:
     def __init__(self, tokenizer: Tokenizer, levels: int, judge: str | None, languages: set[str], seed: int) -> None:
         """`languages` are those of the rows that have text."""
         self._tokenizer, self._spec, self._levels, self._seed = tokenizer, tokenizer.spec, levels, seed
-        self._judging, self._judge = judge != NO_JUDGE, None
+        self._judging, self._judge, self._prosody = judge != NO_JUDGE, None, None
         if self._judging and languages:
             from vocable.pipelines.tokenizer_judge import Judge  # It needs transformers, which is slow to import.
+            from vocable.pipelines.tokenizer_prosody import Prosody
 
-            self._judge = Judge(judge, languages, tokenizer.device)
+            self._judge, self._prosody = Judge(judge, languages, tokenizer.device), Prosody(tokenizer.device)
         self._seconds, self._steps = 0.0, 0
         self._sums: dict[str, float] = defaultdict(float)
         self._codes = np.zeros((levels, self._spec.codebook_size), np.int64)
@@ -83,8 +85,8 @@ class Scores:
         result: dict[str, Any] = {"seconds": self._seconds}
         left_out = {name: " ".join(reasons) for name, reasons in self._declined.items() if not self._scored[name]}
         result |= {name: self._sums[name] / self._scored[name] for name in _WAVE_METRICS if self._scored[name]}
-        if self._judge:
-            result |= self._judge.result()
+        if self._judge and self._prosody:
+            result |= self._judge.result() | self._prosody.result()
         if self._scored["pnmi"]:
             with _noting(left_out, "pnmi"):
                 table = np.stack([self._codes_by_phone[phone] for phone in sorted(self._codes_by_phone)])
@@ -117,9 +119,11 @@ class Scores:
 
         if clip.original is None:
             reasons |= dict.fromkeys((*_WAVE_METRICS, "wer_original"), NO_AUDIO)
+        elif self._spec.frame_rate is None:
+            reasons |= dict.fromkeys(_WAVE_METRICS, "The decoder keeps its own time, so samples cannot be compared.")
         else:
             reference, estimate = (audio.mono(SAMPLE_RATE).numpy() for audio in (clip.original, clip.resynthesis))
-            # The round trip through another rate, or a decoder that keeps its own time, changes the length.
+            # The round trip through another rate can change the length.
             estimate = np.pad(estimate[: len(reference)], (0, max(0, len(reference) - len(estimate))))
             for name, metric in _WAVE_METRICS.items():
                 with _noting(reasons, name):
@@ -129,15 +133,29 @@ class Scores:
             reasons["wer"] = "The judge is turned off."
         elif not clip.source.text:
             reasons["wer"] = "The row has no 'text'."
+        self._compare_prosody(clip, row, reasons)
         with _noting(reasons, "pnmi"):
             self._count_phones(clip)
         with _noting(reasons, "abx"):
             self._cut_triphones(clip)
 
-        self._scored.update({*_WAVE_METRICS, "wer", "pnmi", "abx"} - reasons.keys())
+        self._scored.update({*_WAVE_METRICS, "wer", *_PROSODY, "pnmi", "abx"} - reasons.keys())
         for name, reason in reasons.items():
             self._declined[name][reason] += 1
         return row | {"left_out": reasons}
+
+    def _compare_prosody(self, clip: Clip, row: dict[str, Any], reasons: dict[str, str]) -> None:
+        try:
+            if not (self._prosody and clip.source.text and clip.original):
+                raise Unscorable(reasons.get("wer", NO_AUDIO))
+            sounds = clip.original, clip.resynthesis
+            times = self._prosody.align(clip.source.text, clip.source.language, sounds)
+        except Unscorable as reason:
+            reasons |= dict.fromkeys(_PROSODY, str(reason))
+            return
+        row["duration_error"] = self._prosody.add_durations(times)
+        with _noting(reasons, "pitch_correlation"):
+            row["pitch_correlation"] = self._prosody.add_pitch(sounds, times)
 
     def _count_phones(self, clip: Clip) -> None:
         if clip.tokens.codes is None:

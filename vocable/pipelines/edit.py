@@ -1,0 +1,179 @@
+"""`edit`: change a recording's words, or how they are spoken, and keep the rest of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vocable.audio import Audio, AudioLike, Recording, as_audio
+from vocable.data.manifest import blame
+from vocable.editing.changes import Change, described, differences, numbered, replacement
+from vocable.editing.splice import FADE_SECONDS, Patch, gains, splice
+from vocable.errors import VocableError
+from vocable.files import PathLike
+from vocable.text import join_words
+from vocable.tokenizers import Tokenizer, load_tokenizer
+from vocable.tokenizers.base import WITHHELD
+from vocable.tokens import Tokens
+
+_CONTEXT_WORDS = 4  # that are spoken again on each side of an edit, and then dropped
+_TURN_SECONDS = 0.4  # After a longer pause, someone else may be speaking.
+
+
+@dataclass(frozen=True)
+class Edited:
+    """`words` are the input's, as (start, end, word). Each of `spans` has "old", "new", "input" and "output"."""
+
+    recording: Recording
+    words: list[tuple[float, float, str]]
+    spans: list[dict[str, Any]]
+
+    @property
+    def audio(self) -> Audio:
+        return self.recording.audio
+
+    def save(self, path: PathLike) -> None:
+        """A .wav or .flac file keeps the input's bit depth, if it can hold that."""
+        self.recording.save(path)
+
+
+def edit(
+    tokenizer: PathLike | Tokenizer,
+    audio: AudioLike,
+    text: str | None = None,
+    *,
+    replace: tuple[str, str] | None = None,
+    at: float | None = None,
+    to: str | None = None,
+    donor: AudioLike | None = None,
+    words: str | Sequence[int] | None = None,
+    resynthesize: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    precision: str = "fp32",
+) -> Edited:
+    """Make one kind of edit to `audio`, whose transcript is `text`, or is found by listening.
+
+    `replace` is an old and a new phrase, and `at` the second at which the old one is spoken. `to` is a whole new text.
+    `donor` says the same words, and gives its delivery to those numbered in `words`. `resynthesize` speaks all anew.
+    """
+    if sum(each is not None for each in (replace, to, donor)) > 1:
+        raise VocableError("Ask for one kind of edit: --replace, --to or --donor.")
+    if at is not None and replace is None:
+        raise VocableError("--at chooses among the matches of --replace. Give that too.")
+    if (donor is None) != (words is None):
+        raise VocableError("--donor and --words go together. Give both.")
+    recording = Recording.load(Path(audio)) if not isinstance(audio, Audio) else Recording.of(as_audio(audio))
+    given = None if donor is None else as_audio(donor)
+    if not isinstance(tokenizer, Tokenizer):
+        tokenizer = load_tokenizer(tokenizer, device, precision)
+    if not (language := tokenizer.language):
+        raise VocableError(
+            f"The steps of '{tokenizer.name}' are frames, and editing needs words. Use a TASTE tokenizer."
+        )
+    editor, codes = _Editor(tokenizer, language, recording, text, seed), None
+    if given and words is not None:
+        changes = numbered(editor.words, words)
+        with blame("The donor must say the same words"):
+            codes = tokenizer.encode(given, join_words(editor.words, language)).values
+    elif replace:
+        changes = [replacement(editor.words, editor.times, *replace, at, language)]
+    else:
+        changes = [] if to is None else differences(editor.words, to, language)
+    return editor.apply(changes, codes, resynthesize)
+
+
+class _Editor:
+    def __init__(self, tokenizer: Tokenizer, language: str, recording: Recording, text: str | None, seed: int) -> None:
+        self._tokenizer, self._language, self._recording, self._seed = tokenizer, language, recording, seed
+        self._rate, self._tokens = recording.sample_rate, tokenizer.encode(recording.audio, text)
+        assert self._tokens.words and self._tokens.word_times is not None
+        self.words, self.times = self._tokens.words, self._tokens.word_times.tolist()
+
+    def apply(self, changes: list[Change], donor: Tensor | None, resynthesize: bool) -> Edited:
+        frames, fade = self._recording.frames, round(FADE_SECONDS * self._rate)
+        if resynthesize:
+            sound, times = self._speak(0, len(self.words), changes, donor, None)
+            level = gains(self._cut(self.times[0][0], self.times[-1][1]), sound[times[0][0] : times[-1][1]])
+            frames, spans, shift = (sound[:, None] * level).astype(frames.dtype), [], 0
+            for change in changes:
+                spans.append((*self._span(change), *_covered(times, change.start + shift, len(change.words))))
+                shift += len(change.words) - (change.stop - change.start)
+        else:
+            frames, spans = splice(frames, [self._patch(change, changes, donor, fade) for change in changes], fade)
+        seconds = (np.array(spans) / self._rate).tolist()
+        rows = [
+            described(self.words, change, self._language) | {"input": span[:2], "output": span[2:]}
+            for change, span in zip(changes, seconds, strict=True)
+        ]
+        timed = [(start, end, word) for (start, end), word in zip(self.times, self.words, strict=True)]
+        return Edited(replace(self._recording, frames=frames), timed, rows)
+
+    def _patch(self, change: Change, changes: list[Change], donor: Tensor | None, fade: int) -> Patch:
+        """Speak the change amid its neighbours, in their voice and at their level, and cut it out."""
+        start, stop = self._span(change)
+        if not change.words:
+            return Patch(start, stop, None)
+        first, last = self._turn(change)
+        nearby = [each for each in changes if each is change or (first <= each.start and each.stop <= last)]
+        heard = self._cut(self.times[first][0], self.times[last - 1][1])
+        sound, times = self._speak(first, last, nearby, donor, Audio(heard.T, self._rate))
+        shift = sum(len(each.words) - (each.stop - each.start) for each in nearby[: nearby.index(change)])
+        begin, end = _covered(times, change.start - first + shift, len(change.words))
+        piece = np.pad(sound, (fade, fade + max(0, end - len(sound))))[begin : end + 2 * fade]
+        return Patch(start, stop, piece[:, None] * gains(heard, sound[times[0][0] : times[-1][1]]))
+
+    def _speak(
+        self, first: int, last: int, changes: list[Change], donor: Tensor | None, voice: Audio | None
+    ) -> tuple[np.ndarray, list[list[int]]]:
+        """The words from `first` to before `last` with `changes` made, and their times in samples."""
+        words, codes = list(self.words[first:last]), list(self._tokens.values[first:last])
+        withheld = torch.full_like(self._tokens.values[0], WITHHELD)
+        for change in reversed(changes):
+            old = slice(change.start - first, change.stop - first)
+            words[old] = change.words
+            codes[old] = [withheld] * len(change.words) if donor is None else donor[change.start : change.stop]
+        if not words:
+            raise VocableError("The edit leaves no word to speak. Keep at least one.")
+        tokens: Tokens = replace(
+            self._tokens, codes=torch.stack(codes), latents=None, words=tuple(words), word_times=None
+        )
+        audio, times = self._tokenizer.decode_timed(tokens, voice, self._seed)
+        return audio.mono(self._rate).numpy(), (times * self._rate).round().long().tolist()
+
+    def _span(self, change: Change) -> tuple[int, int]:
+        """The samples that a change takes out. Deleted words take the shorter of the pauses around them along."""
+        start, stop, times = change.start, change.stop, self.times
+        if start == stop:
+            begin = end = times[start][0] if start < len(times) else times[-1][1]
+        else:
+            begin, end = times[start][0], times[stop - 1][1]
+        if not change.words and start > 0 and stop < len(times):
+            before, after = times[start - 1][1], times[stop][0]
+            begin, end = (before, end) if begin - before < after - end else (begin, after)
+        last = len(self._recording.frames)
+        return min(round(begin * self._rate), last), min(round(end * self._rate), last)
+
+    def _turn(self, change: Change) -> tuple[int, int]:
+        """The words around a change that are surely one speaker's. An insertion belongs to the word after it."""
+        times, count = self.times, len(self.words)
+        first, last = min(change.start, count - 1), min(max(change.stop, change.start + 1), count)
+        while first > max(0, change.start - _CONTEXT_WORDS) and times[first][0] - times[first - 1][1] < _TURN_SECONDS:
+            first -= 1
+        while last < min(count, change.stop + _CONTEXT_WORDS) and times[last][0] - times[last - 1][1] < _TURN_SECONDS:
+            last += 1
+        return first, last
+
+    def _cut(self, start: float, end: float) -> np.ndarray:
+        return self._recording.frames[int(start * self._rate) : int(end * self._rate) + 1]
+
+
+def _covered(times: list[list[int]], first: int, count: int) -> tuple[int, int]:
+    """When `count` words from `first` on are spoken. For none, it is the moment where they would be."""
+    if count:
+        return times[first][0], times[first + count - 1][1]
+    return (times[first - 1][1] if first else times[0][0],) * 2
