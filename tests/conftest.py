@@ -93,7 +93,7 @@ def toy_store(manifest, tmp_path_factory):
 def spoken(speech, tmp_path_factory):
     """A manifest of a few real sentences."""
     rows = read_rows(speech / "arctic_slt" / "train.jsonl")
-    rows = [rows[n] | {"audio": str(speech / "arctic_slt" / rows[n]["audio"])} for n in (8, 4, 3, 5, 7)]
+    rows = [rows[n] | {"audio": str(speech / "arctic_slt" / rows[n]["audio"])} for n in (8, 4, 3, 6, 7)]
     return write_manifest(tmp_path_factory.mktemp("spoken") / "manifest.jsonl", rows)
 
 

@@ -131,7 +131,7 @@ def test_without_a_transcript_it_listens_once(parallel, rows):
     hook = parallel.listener.model.model.encoder.conv1.register_forward_hook(lambda *_: passes.append(1))
     words = parallel.encode(rows[1]["audio"]).words
     hook.remove()
-    assert passes == [1] and [word.lower().strip(".,") for word in words] == [word[2] for word in rows[1]["words"]]
+    assert passes == [1] and [word.lower().strip(".,?") for word in words] == [word[2] for word in rows[1]["words"]]
 
 
 @pytest.mark.parametrize("known", [True, False])

@@ -9,11 +9,11 @@ taste:
   speaker_width: 16
   aggregator: {shallow_layer: 1, depth: 1, frozen_depth: 0, timed: true}
   parallel: {text_width: 128, text_layers: 3, width: 256, layers: 4, dropout: 0.2}
-stages: {text: 200, continuous: 200}
+stages: {text: 150, continuous: 150}
 withhold: {words: 0.2, levels: 0.25}
 train:
-  steps: 1600
-  batch_seconds: 50
+  steps: 1400
+  batch_seconds: 40
   optimizer: muon
   lr: 4.0e-3
   weight_decay: 0.1

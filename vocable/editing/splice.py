@@ -22,7 +22,8 @@ class Patch(NamedTuple):
 def splice(frames: np.ndarray, patches: Sequence[Patch], fade: int) -> tuple[np.ndarray, list[tuple[int, ...]]]:
     """The new frames, and for each patch the start and end of what changed, in the old ones and in the new."""
     parts, spans, done, written = [], [], 0, 0
-    for (start, stop, sound), limit in zip(patches, [*(p.start for p in patches[1:]), len(frames)], strict=True):
+    limits = [*(patch.start for patch in patches), len(frames)][1:]
+    for (start, stop, sound), limit in zip(patches, limits, strict=True):
         before, after = frames[max(start - fade, done) : start], frames[stop : min(stop + fade, limit)]
         if sound is None:
             size = min(len(before), len(after))
