@@ -144,6 +144,15 @@ def test_long_audio_keeps_every_word(parallel, rows, known):
     assert late.tolist() == pytest.approx(np.array([word[:2] for word in rows[1]["words"]]), abs=0.15)
 
 
+def test_a_store_of_its_tokens_decodes_and_a_wrong_row_is_named(parallel, rows, tmp_path):
+    (example,) = vocable.prepare(write_manifest(tmp_path / "one.jsonl", rows[:1]), parallel, tmp_path / "store")
+    expected = parallel.decode(parallel.encode(rows[0]["audio"], rows[0]["text"]))
+    assert torch.equal(parallel.decode(example.tokens).samples, expected.samples)
+    wrong = write_manifest(tmp_path / "wrong.jsonl", [{"audio": rows[1]["audio"], "text": "God bless them all"}])
+    with pytest.raises(VocableError, match="line 1: The transcript does not match"):
+        vocable.prepare(wrong, parallel, tmp_path / "other")
+
+
 def test_each_stage_trains_its_own_parts(train):
     run = train({"train.save_every": 1, "train.keep": 9, "train.weight_decay": 0})
     steps = list(map(load_file, sorted(run.glob("checkpoints/*"))))

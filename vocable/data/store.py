@@ -161,15 +161,20 @@ def _traits(example: Example) -> set[str]:
 def _describe(example: Example) -> dict[str, Any]:
     tokens = example.tokens
     marks = {kind: [(round(a, 4), round(b, 4), label) for a, b, label in getattr(example, kind)] for kind in _MARKS}
-    return {kind: each for kind, each in marks.items() if each} | {
-        "id": example.id,
-        "text": example.text,
-        "speaker": example.speaker,
-        "language": example.language,
-        "num_samples": tokens.num_samples,
-        "words": tokens.words,
-        "word_times": None if tokens.word_times is None else tokens.word_times.double().round(decimals=4).tolist(),
-    }
+    voice = {} if tokens.speaker is None else {"voice": tokens.speaker.tolist()}
+    return (
+        {kind: each for kind, each in marks.items() if each}
+        | voice
+        | {
+            "id": example.id,
+            "text": example.text,
+            "speaker": example.speaker,
+            "language": example.language,
+            "num_samples": tokens.num_samples,
+            "words": tokens.words,
+            "word_times": None if tokens.word_times is None else tokens.word_times.double().round(decimals=4).tolist(),
+        }
+    )
 
 
 @lru_cache(_OPEN_SHARDS)
@@ -242,6 +247,7 @@ class Store(Dataset[Example]):
             fingerprint=self.index.fingerprint,
             words=None if words is None else tuple(words),
             word_times=None if times is None else torch.tensor(times),
+            speaker=torch.tensor(values.pop("voice")) if "voice" in values else None,
         )
         return Example(**values, tokens=tokens, seconds=float(self.seconds[index]), copy=int(self.copies[index]))
 

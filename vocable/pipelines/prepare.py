@@ -3,6 +3,7 @@
 import hashlib
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from itertools import islice
@@ -39,6 +40,11 @@ class Preparation:
     aligner: str | None = None
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     realign: bool = False  # whether to ignore the manifest's word times
+
+    @property
+    def by_word(self) -> bool:
+        """Whether the tokenizer times its own words."""
+        return self.tokenizer.spec.alignment == "word"
 
     @property
     def shard_rows(self) -> int:
@@ -96,7 +102,7 @@ def build_store(manifest: Path, out: Path, how: Preparation, check: Callable[[In
                 names[number] = _shard_name(group, how)
                 for utterance in [] if shard_path(out, names[number]).exists() else group:
                     with blame(utterance.where):
-                        if needs_aligner(utterance, how.tokenizer.spec.raw) and how.align:
+                        if needs_aligner(utterance, how.tokenizer.spec.raw) and how.align and not how.by_word:
                             aligners(utterance.language)
         return names
 
@@ -159,13 +165,17 @@ def _tokenize(
     for utterance in group:
         with blame(utterance.where):
             audio = Audio.load(utterance.audio)
-            marks = find_marks(utterance, audio, aligners if how.align else None, how.tokenizer.spec.raw)
+            marks = find_marks(
+                utterance, audio, aligners if how.align and not how.by_word else None, how.tokenizer.spec.raw
+            )
         pool.append((utterance, 0, audio, marks))
         for copy in range(1, how.augment.copies + 1):
             changed, move = perturb(audio, how.augment, keyed(utterance.id, copy))
             pool.append((utterance, copy, changed, marks.moved(move)))
-        if utterance is group[-1] or sum(clip.seconds for _, _, clip, _ in pool) >= _POOL_SECONDS:
-            encoded = how.tokenizer.encode([clip for _, _, clip, _ in pool], [row.text for row, *_ in pool])
+        # A tokenizer that reads the text may refuse it, and then the row must be known.
+        if how.by_word or utterance is group[-1] or sum(clip.seconds for _, _, clip, _ in pool) >= _POOL_SECONDS:
+            with blame(utterance.where) if how.by_word else nullcontext():
+                encoded = how.tokenizer.encode([clip for _, _, clip, _ in pool], [row.text for row, *_ in pool])
             for (row, copy, clip, marks), tokens in zip(pool, encoded, strict=True):
                 if marks.words and not tokens.words:
                     tokens = replace(tokens, words=marks.words, word_times=marks.word_times)
