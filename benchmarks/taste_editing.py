@@ -1,9 +1,13 @@
 """What a TASTE's codes are worth: durations with and without them, donors, and text edits. All is judged on the audio.
 
-python benchmarks/taste_editing.py TOKENIZER TEST.jsonl [--parts resynthesis donors edits long] [--other-voice MANIFEST]
+python benchmarks/taste_editing.py TOKENIZER TEST.jsonl [--other-voice MANIFEST] [--parts PART...]
+
+The parts are resynthesis, donors, edits, nonsense and long.
 """
 
 import argparse
+import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -74,8 +78,14 @@ class Trial:
         print(f"donor, {name}: {share}; the others changed by {1000 * np.mean(others):.1f} ms", flush=True)
 
     def edits(self) -> None:
+        self._edit("sensible edits", list(self._sensible()))
+
+    def nonsense(self) -> None:
+        self._edit("arbitrary edits", list(self._arbitrary()))
+
+    def _edit(self, name: str, cases: list[tuple[Utterance, str, list[str]]]) -> None:
         """An edit is made if the judge hears the new word and not the old one, as often as the new text has them."""
-        cases, sounds, exact, reaches = list(self._cases()), [], 0, []
+        sounds, exact, reaches = [], 0, []
         for row, text, _ in cases:
             audio = Audio.load(row.audio)
             sounds.append((edited := vocable.edit(self.taste, audio, row.text, to=text)).audio)
@@ -86,10 +96,17 @@ class Trial:
             made += (ok := all(_plain(heard).count(word) == _plain(text).count(word) for word in changed))
             if not ok:
                 print(f"  missed: {text} | {heard}")
-        print(f"edits: {made} of {len(cases)} made, {exact} exact outside their spans", end=", ")
+        print(f"{name}: {made} of {len(cases)} made, {exact} exact outside their spans", end=", ")
         print(f"which reach {1000 * max(reaches):.0f} ms past the pauses beside the words", flush=True)
 
-    def _cases(self) -> Iterator[tuple[Utterance, str, list[str]]]:
+    def _sensible(self) -> Iterator[tuple[Utterance, str, list[str]]]:
+        """Model-written edits that leave a sentence grammatical, for CMU ARCTIC's b0440 to b0489."""
+        edits = json.loads(Path(__file__).with_name("arctic_edits.json").read_text())
+        for row in (row for row in self.rows if row.id in edits):
+            old, new = edits[row.id]
+            yield row, re.sub(rf"\b{old}\b", new, row.text, count=1), [*{*_plain(old)} ^ {*_plain(new)}]
+
+    def _arbitrary(self) -> Iterator[tuple[Utterance, str, list[str]]]:
         """Three replacements, an insertion and a deletion in turn, at the first, the last and three inner words."""
         for number, row in enumerate(self.rows[: self.options.edits]):
             words, new = row.text.split(), NEW_WORDS[number * 7 % len(NEW_WORDS)]

@@ -21,6 +21,7 @@ from vocable.tokenizers.base import WITHHELD
 from vocable.tokens import Tokens
 
 _CONTEXT_WORDS = 4  # that are spoken again on each side of an edit, and then dropped
+_MARGIN_SECONDS = 0.1
 _TURN_SECONDS = 0.4  # After a longer pause, someone else may be speaking.
 
 
@@ -93,6 +94,7 @@ class _Editor:
         self._rate, self._tokens = recording.sample_rate, tokenizer.encode(recording.audio, text)
         assert self._tokens.words and self._tokens.word_times is not None
         self.words, self.times = self._tokens.words, self._tokens.word_times.tolist()
+        self._samples = [[min(round(time * self._rate), len(recording.frames)) for time in pair] for pair in self.times]
 
     def apply(self, changes: list[Change], donor: Tensor | None, resynthesize: bool) -> Edited:
         frames, fade = self._recording.frames, round(FADE_SECONDS * self._rate)
@@ -123,7 +125,13 @@ class _Editor:
         heard = self._cut(self.times[first][0], self.times[last - 1][1])
         sound, times = self._speak(first, last, nearby, donor, Audio(heard.T, self._rate))
         shift = sum(len(each.words) - (each.stop - each.start) for each in nearby[: nearby.index(change)])
-        begin, end = _covered(times, change.start - first + shift, len(change.words))
+        place = change.start - first + shift
+        begin, end = _covered(times, place, len(change.words))
+        # A word's faint start and end lie partly in the pauses beside it, in the old sound and in the new.
+        ours = _pauses(times, place, place + len(change.words), begin, end, len(sound))
+        theirs = _pauses(self._samples, change.start, change.stop, start, stop, len(self._recording.frames))
+        before, after = (min(round(_MARGIN_SECONDS * self._rate), *pair) for pair in zip(ours, theirs, strict=True))
+        start, stop, begin, end = start - before, stop + after, begin - before, end + after
         piece = np.pad(sound, (fade, fade + max(0, end - len(sound))))[begin : end + 2 * fade]
         return Patch(start, stop, piece[:, None] * gains(heard, sound[times[0][0] : times[-1][1]]))
 
@@ -147,7 +155,7 @@ class _Editor:
 
     def _span(self, change: Change) -> tuple[int, int]:
         """The samples that a change takes out. Deleted words take the shorter of the pauses around them along."""
-        start, stop, times = change.start, change.stop, self.times
+        start, stop, times = change.start, change.stop, self._samples
         if start == stop:
             begin = end = times[start][0] if start < len(times) else times[-1][1]
         else:
@@ -155,8 +163,7 @@ class _Editor:
         if not change.words and start > 0 and stop < len(times):
             before, after = times[start - 1][1], times[stop][0]
             begin, end = (before, end) if begin - before < after - end else (begin, after)
-        last = len(self._recording.frames)
-        return min(round(begin * self._rate), last), min(round(end * self._rate), last)
+        return begin, end
 
     def _turn(self, change: Change) -> tuple[int, int]:
         """The words around a change that are surely one speaker's. An insertion belongs to the word after it."""
@@ -170,6 +177,12 @@ class _Editor:
 
     def _cut(self, start: float, end: float) -> np.ndarray:
         return self._recording.frames[int(start * self._rate) : int(end * self._rate) + 1]
+
+
+def _pauses(times: list[list[int]], first: int, stop: int, begin: int, end: int, length: int) -> tuple[int, int]:
+    """The samples without a word before `begin` and after `end`, which are those of the words `first` to `stop`."""
+    before, after = times[first - 1][1] if first else 0, times[stop][0] if stop < len(times) else length
+    return max(0, begin - before), max(0, after - end)
 
 
 def _covered(times: list[list[int]], first: int, count: int) -> tuple[int, int]:
