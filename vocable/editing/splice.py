@@ -19,7 +19,9 @@ class Patch(NamedTuple):
     sound: np.ndarray | None
 
 
-def splice(frames: np.ndarray, patches: Sequence[Patch], fade: int) -> tuple[np.ndarray, list[tuple[int, ...]]]:
+def splice(
+    frames: np.ndarray, patches: Sequence[Patch], fade: int
+) -> tuple[np.ndarray, list[tuple[int, int, int, int]]]:
     """The new frames, and for each patch the start and end of what changed, in the old ones and in the new."""
     parts, spans, done, written = [], [], 0, 0
     limits = [*(patch.start for patch in patches), len(frames)][1:]

@@ -31,7 +31,8 @@ def pitch(wave: np.ndarray, sample_rate: int) -> np.ndarray:
 def pitch_correlation(pitches: tuple[np.ndarray, np.ndarray], times: tuple[np.ndarray, np.ndarray]) -> float:
     """Pearson's, of log pitch where both are voiced, after mapping the second's word `times` onto the first's."""
     first, second = pitches
-    places = np.interp(np.arange(len(first)), *(each.ravel() * FRAME_RATE for each in times), left=-1, right=-1)
+    own, other = (each.ravel() * FRAME_RATE for each in times)
+    places = np.interp(np.arange(len(first)), own, other, left=-1, right=-1)
     pairs = np.log([first, np.append(second, np.nan)[places.round().astype(int).clip(max=len(second))]])
     pairs = pairs[:, np.isfinite(pairs).all(0)]
     if pairs.shape[1] < _LEAST_FRAMES or not np.ptp(pairs, axis=1).all():

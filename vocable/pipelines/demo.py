@@ -39,7 +39,7 @@ def demo(
     device: str | None = None,
     sentences: int = 400,
     unseen: int = 40,
-    steps: int = 1200,
+    steps: int | None = None,
 ) -> dict[str, Any]:
     """Have a synthetic voice read `sentences`, train the `tiny` preset for `steps`, and judge `unseen` new sentences.
 
@@ -47,6 +47,7 @@ def demo(
     """
     if kind not in (None, "taste"):
         raise unknown("demo", kind, ["taste"])
+    steps = steps or (600 if kind else 1200)
     folder, plan = Path(out), {"seed": seed, "sentences": sentences, "unseen": unseen}
     pick_device(device)
     check_output_folder(folder, _MARKER)

@@ -30,6 +30,7 @@ from vocable.tokenizers import Tokenizer, load_tokenizer
 from vocable.tokenizers.taste.aggregator import Heard
 from vocable.tokenizers.taste.config import SavedTaste
 from vocable.tokenizers.taste.listener import Listener
+from vocable.tokenizers.taste.model import Taste
 from vocable.tokenizers.taste.network import (
     CONTINUOUS,
     QUANTISED,
@@ -65,7 +66,7 @@ class TasteStart:
         return vocoder
 
     def check(self, corpora: Sequence[Path]) -> None:
-        self._listener.check(self._config.taste.aggregator, self._config.language or "en")
+        self._listener.check_settings(self._config.taste.aggregator, self._config.language or "en")
 
     def recipe(
         self, tokenizer: Tokenizer, data: RunData, folder: RunFolder, resumed: bool, ranks: Ranks
@@ -184,11 +185,12 @@ class TasteRecipe:
     def samples(self, folder: Path, count: int) -> list[Audio]:
         """Held-out texts, as far as there are any, with their codes withheld."""
         tokenizer, spoken = load_tokenizer(folder, "cpu"), []
+        assert isinstance(tokenizer, Taste)
         for subset in islice(filter(len, chain(self.data.validation, self.data.training)), 1):
             for row in subset.indices[:count]:
                 heard = self._features[subset.store][row].tokens
                 with suppress(VocableError), torch.no_grad():
-                    speaker = tokenizer.get_submodule("network").speakers(voice_statistics(heard.values)[None])[0]
+                    speaker = tokenizer.speaker_of([heard.values])
                     latents = torch.zeros(len(heard.words or ()), tokenizer.spec.width)
                     tokens = Tokens(None, latents, 0, tokenizer.fingerprint, heard.words, speaker=speaker)
                     spoken.append(tokenizer.decode(tokens))

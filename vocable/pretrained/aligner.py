@@ -160,7 +160,7 @@ class CtcAligner(Aligner):
             likeliest = scores[:, : self._wildcard].argmax(1).unique_consecutive()
             heard = likeliest[likeliest != self._blank].tolist()
             if Levenshtein.normalized_distance(heard, targets) > self._MOST_DIFFERENCE:
-                raise self._other_words(self._tokenizer.decode(heard, group_tokens=False).lower())
+                raise self._other_words(str(self._tokenizer.decode(heard, group_tokens=False)).lower())
         path, path_scores = forced_align(scores[None], torch.tensor([targets]), blank=self._blank)
         tokens = merge_tokens(path[0], path_scores[0], blank=self._blank)
         return [[(times[token.start], times[token.end]) for token in tokens[word]] for word in places]

@@ -61,7 +61,7 @@ class Listener(FrameTokenizer):
         filled = torch.cat([deep, self._silence[:, deep.shape[1] :].to(deep)], 1)
         return self.whisper.write(filled, [seconds], language)[0]
 
-    def check(self, config: AggregatorConfig, language: str) -> None:
+    def check_settings(self, config: AggregatorConfig, language: str) -> None:
         """Refuse what this Whisper cannot give."""
         if not config.frozen_depth <= config.depth <= (most := self.model.config.decoder_layers):
             raise VocableError(f"taste.aggregator.depth must be from its frozen_depth to {most} for '{self.name}'.")

@@ -29,6 +29,8 @@ _PHRASES_AT_ONCE = 16
 class Taste(Tokenizer):
     """Audio comes back at the vocoder's rate, which is the `spec`'s, and lasts as long as the decoder speaks."""
 
+    language: str
+
     def __init__(
         self,
         name: str,
@@ -129,7 +131,7 @@ class Taste(Tokenizer):
             )
             with autocast(self.device, "fp32"):
                 vectors.append(self.network.aggregator(heard, listener.embed(heard.ids))[0])
-        speaker = self._speaker([features for _, features, _, _ in windows])
+        speaker = self.speaker_of([features for _, features, _, _ in windows])
         return torch.cat(vectors), words, times[:, :2].clone(), speaker
 
     def _transcribed(self, wave: Tensor) -> Iterator[tuple[float, Tensor, list[str], Tensor]]:
@@ -157,7 +159,8 @@ class Taste(Tokenizer):
                 features, _ = self.listener.hear(wave[round(start * rate) : round(end * rate)][: WINDOW_SECONDS * rate])
             yield start, features, words[own], times[own] - start
 
-    def _speaker(self, features: Sequence[Tensor]) -> Tensor:
+    def speaker_of(self, features: Sequence[Tensor]) -> Tensor:
+        """The speaker vector, from the listener's features of some stretches of speech."""
         with autocast(self.device, "fp32"):
             return self.network.speakers(voice_statistics(torch.cat(list(features)))[None])[0]
 
@@ -168,7 +171,7 @@ class Taste(Tokenizer):
         """Each item's wave and word times. A long one is spoken phrase by phrase."""
         speakers = [item.speaker for item in items]
         if voice:
-            speakers = [self._speaker([self.listener.encode(voice).values.to(self.device)])] * len(items)
+            speakers = [self.speaker_of([self.listener.encode(voice).values.to(self.device)])] * len(items)
         pieces, counts = [], [0]
         for item, speaker in zip(items, speakers, strict=True):
             if speaker is None:
@@ -194,5 +197,6 @@ class Taste(Tokenizer):
         assert spec.hop and spec.frame_rate
         starts = accumulate((len(part.units) / spec.frame_rate for part in parts), initial=0.0)
         times = [part.times.cpu() + start for part, start in zip(parts, starts, strict=False) if part.times is not None]
-        values = (None, units) if units.is_floating_point() else (units, None)
-        return Tokens(*values, len(units) * spec.hop, self.vocoder.fingerprint), torch.cat(times) if times else None
+        codes, latents = (None, units) if units.is_floating_point() else (units, None)
+        tokens = Tokens(codes, latents, len(units) * spec.hop, self.vocoder.fingerprint)
+        return tokens, torch.cat(times) if times else None
