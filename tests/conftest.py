@@ -91,9 +91,9 @@ def toy_store(manifest, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def spoken(speech, tmp_path_factory):
-    """A manifest of a few real sentences."""
+    """A manifest of a few real sentences. Their ids hold one of the later ones out for validation."""
     rows = read_rows(speech / "arctic_slt" / "train.jsonl")
-    rows = [rows[n] | {"audio": str(speech / "arctic_slt" / rows[n]["audio"])} for n in (8, 4, 3, 6, 7)]
+    rows = [rows[n] | {"id": f"i{n}", "audio": str(speech / "arctic_slt" / rows[n]["audio"])} for n in (8, 4, 3, 6, 7)]
     return write_manifest(tmp_path_factory.mktemp("spoken") / "manifest.jsonl", rows)
 
 

@@ -10,8 +10,9 @@ from vocable import Audio, VocableError
 from vocable.audio import Recording
 from vocable.data.augment import AugmentConfig, perturb, stretched
 from vocable.editing.changes import Change, differences, numbered, replacement
-from vocable.editing.splice import Patch, splice
+from vocable.editing.splice import Patch, levelled, splice
 from vocable.metrics.pitch import pitch, pitch_correlation
+from vocable.text.matching import Match
 from vocable.tokenizers.taste.windows import phrases, word_windows
 
 WORDS = ["The", "cat", "saw", "the", "dog,", "21", "times."]
@@ -33,6 +34,7 @@ def test_differences_give_the_new_text(seed):
 
 def test_case_punctuation_and_spelled_numbers_are_no_change():
     assert differences(WORDS, "the CAT, saw the dog twenty-one times!", "en") == []
+    assert differences(["Well", "go"], "we’ll go", "en") == [Change(0, 1, ("we’ll",))]
     assert differences(list("你好吗"), "你们好", "zh") == [Change(1, 1, ("们",)), Change(2, 3, ())]
 
 
@@ -106,6 +108,32 @@ def test_windows_hold_every_word_whole(seed):
         assert 0 <= start <= times[own].min() and times[own].max() <= end <= min(start + 30, times.max() + 0.11)
         assert sizes[own].sum() <= 100
     assert all(one[2] <= other[1] + 1e-9 for one, other in pairwise(windows))
+
+
+def test_new_sound_gets_each_channels_level_without_clipping():
+    sound, original = tone(100), tone(100)[:, None] * [0.5, 0.05] + 0.02
+    np.testing.assert_allclose(levelled(0.1 * sound, 0.1 * sound, original), original, atol=1e-3)
+    assert np.abs(levelled(sound, 0.1 * sound, original)).max() == pytest.approx(1, abs=1e-3)
+
+
+def test_a_transcript_is_checked_as_a_whole_and_place_by_place():
+    text = "Philip snatched at the letter which Gregson held out to him, and read 21 lines"
+    words = text.split()
+    heard = "filip snacht at the leter witch gregson held out to him and red twenty one lines"
+    Match(words, heard, "en").check()
+    Match(["strange"], "srain", "en").check()
+    assert Match(words, heard, "en").words_before(len("filipsnachtattheleter")) == 5
+    for wrong, message in [
+        (words[:7] + words[11:], "lacks speech near its word"),
+        (words[:-4], "lacks speech"),
+        ([*words, "of", "the", "same", "letter"], "not spoken"),
+        (["Something", "else", "entirely"], "does not match"),
+    ]:
+        with pytest.raises(VocableError, match=message):
+            Match(wrong, heard, "en").check()
+    (match := Match([*words[:4], "parcel", *words[5:]], heard, "en")).check_words(0, 4)
+    with pytest.raises(VocableError, match="'parcel' is not heard"):
+        match.check_words(4, 5)
 
 
 def test_long_texts_are_spoken_to_the_end_of_a_sentence():

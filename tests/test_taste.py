@@ -135,7 +135,8 @@ def test_without_a_transcript_it_listens_once(parallel, rows):
 
 
 @pytest.mark.parametrize("known", [True, False])
-def test_long_audio_keeps_every_word(parallel, rows, known):
+def test_long_audio_keeps_every_word(parallel, rows, known, monkeypatch):
+    monkeypatch.setattr("vocable.pretrained.aligner.CtcAligner.longest_seconds", 30)
     first, second = (Audio.load(row["audio"]).samples for row in rows[:2])
     audio = Audio(torch.cat([first, torch.zeros(1, 27 * 16000), second], 1), 16000)
     tokens = parallel.encode(audio, f"{rows[0]['text']} {rows[1]['text']}" if known else None)
@@ -164,6 +165,21 @@ def test_each_stage_trains_its_own_parts(train):
     assert changes("aggregator.output.weight") == [False, True, True, True]
     assert changes("quantizer.codebooks") == [False, False, True, True]
     assert ["commitment" in row for row in read_rows(run / "metrics.jsonl")] == [False] * 3 + [True] * 2
+
+
+def test_a_run_cannot_encode_before_it_has_codebooks(parallel, rows, monkeypatch):
+    monkeypatch.setitem(parallel.network.quantizer._buffers, "codebooks", 0 * parallel.network.quantizer.codebooks)
+    with pytest.raises(VocableError, match="before the third stage"):
+        parallel.encode(rows[0]["audio"], rows[0]["text"])
+
+
+def test_a_run_keeps_a_vocoder_that_was_trained_here(trained_past, rows, tmp_path):
+    vocoder = shutil.copytree(trained_past.name, tmp_path / "vocoder")
+    store = vocable.prepare(write_manifest(tmp_path / "one.jsonl", rows[:1]), vocoder, tmp_path / "store", device="cpu")
+    train_taste(store.folder, tmp_path / "run", {"train.steps": 4})
+    shutil.rmtree(vocoder)
+    train_taste(store.folder, moved := (tmp_path / "run").rename(tmp_path / "moved"))
+    assert vocable.load_tokenizer(moved, "cpu").spec.sample_rate == 16000
 
 
 def test_a_resumed_run_ends_as_a_whole_one(train):
@@ -221,6 +237,10 @@ def test_mistaken_edits_are_refused(parallel, rows, past):
         ({"donor": audio}, "go together"),
         ({"to": "a", "replace": ("a", "b")}, "one kind"),
         ({"to": "..."}, "no words"),
+        ({"text": " ".join(text.split()[:-3])}, "lacks speech"),
+        ({"replace": (text, "")}, "leaves no word"),
+        ({"replace": ("turned", "???")}, "nothing to speak"),
+        ({"audio": Audio(0.05 * np.random.default_rng(0).normal(size=32000), 16000), "text": None}, "No words were"),
         ({"tokenizer": past}, "editing needs words"),
         ({"audio": Audio(torch.zeros(16000), 16000), "text": None}, "No words were heard"),
     ]:

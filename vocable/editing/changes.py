@@ -14,6 +14,7 @@ from vocable.text.words import SPOKEN, fold
 
 _LISTED = 10
 _NEAR_SECONDS = 1.0  # how far from a match `at` may lie
+_SOUND = regex.compile(rf"{SPOKEN.pattern}|(?<=\w)'(?=\w)", regex.V1)  # "we'll" is not "well"
 _CLOSING = regex.compile(r"\p{P}*\s*$")
 
 
@@ -24,6 +25,10 @@ class Change:
     start: int
     stop: int
     words: tuple[str, ...]
+
+    @property
+    def growth(self) -> int:
+        return len(self.words) - (self.stop - self.start)
 
 
 def differences(words: Sequence[str], text: str, language: str) -> list[Change]:
@@ -57,6 +62,8 @@ def replacement(
     if not distances[start] <= _NEAR_SECONDS:
         raise VocableError(f"'{old}' is not spoken at {at:g} s, but at {listed}. Give one of those as --at.")
     stop, fresh = start + len(sought), split_words(new, language)
+    if new.strip() and not fresh:
+        raise VocableError(f"There is nothing to speak in '{new}'. To delete the phrase, replace it with \"\".")
     if fresh and not _CLOSING.findall(fresh[-1])[0]:  # The old phrase's punctuation says how the new one ends.
         fresh[-1] += _CLOSING.findall(words[stop - 1])[0]
     return Change(start, stop, tuple(fresh))
@@ -87,4 +94,4 @@ def described(words: Sequence[str], change: Change, language: str) -> dict[str, 
 
 
 def _sounds(words: Sequence[str], language: str) -> list[str]:
-    return ["".join(SPOKEN.findall(fold(spell_if_possible(word, language), language))) for word in words]
+    return ["".join(_SOUND.findall(fold(spell_if_possible(word, language), language))) for word in words]

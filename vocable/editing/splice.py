@@ -43,9 +43,11 @@ def splice(
     return np.concatenate([*parts, frames[done:]]), spans
 
 
-def gains(original: np.ndarray, synthesised: np.ndarray) -> np.ndarray:
-    """What brings mono `synthesised` to the level of each channel of `original` [time, channels]."""
-    return np.sqrt(np.square(original).mean(0) / max(np.square(synthesised).mean(), 1e-10))
+def levelled(sound: np.ndarray, context: np.ndarray, original: np.ndarray) -> np.ndarray:
+    """Mono `sound` on each channel, by the gain that makes `context` as loud as `original`, short of clipping."""
+    gains, offsets = original.std(0) / max(context.std(), 1e-5), original.mean(0)
+    room = max(1.0, np.abs(original).max()) - np.abs(offsets).max()
+    return sound[:, None] * gains * min(1.0, room / max(np.abs(sound).max() * gains.max(), 1e-9)) + offsets
 
 
 def _blend(leaving: np.ndarray, entering: np.ndarray) -> np.ndarray:

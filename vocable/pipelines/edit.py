@@ -12,10 +12,11 @@ from torch import Tensor
 from vocable.audio import Audio, AudioLike, Recording, as_audio
 from vocable.data.manifest import blame
 from vocable.editing.changes import Change, described, differences, numbered, replacement
-from vocable.editing.splice import FADE_SECONDS, Patch, gains, splice
+from vocable.editing.splice import FADE_SECONDS, Patch, levelled, splice
 from vocable.errors import VocableError
 from vocable.files import PathLike
 from vocable.text import join_words
+from vocable.text.matching import Match
 from vocable.tokenizers import Tokenizer, load_tokenizer
 from vocable.tokenizers.base import WITHHELD
 from vocable.tokens import Tokens
@@ -81,6 +82,9 @@ def edit(
         changes = numbered(editor.words, words)
         with blame("The donor must say the same words"):
             codes = tokenizer.encode(given, join_words(editor.words, language)).values
+            match = Match(editor.words, tokenizer.rough_text(given), language)
+            for change in changes:
+                match.check_words(change.start, change.stop)
     elif replace:
         changes = [replacement(editor.words, editor.times, *replace, at, language)]
     else:
@@ -98,13 +102,15 @@ class _Editor:
 
     def apply(self, changes: list[Change], donor: Tensor | None, resynthesize: bool) -> Edited:
         frames, fade = self._recording.frames, round(FADE_SECONDS * self._rate)
+        if not len(self.words) + sum(change.growth for change in changes):
+            raise VocableError("The edit leaves no word. Keep at least one.")
         if resynthesize:
             sound, times = self._speak(0, len(self.words), changes, donor, None)
-            level = gains(self._cut(self.times[0][0], self.times[-1][1]), sound[times[0][0] : times[-1][1]])
-            frames, spans, shift = (sound[:, None] * level).astype(frames.dtype), [], 0
+            sound = levelled(sound, sound[times[0][0] : times[-1][1]], self._cut(self.times[0][0], self.times[-1][1]))
+            frames, spans, shift = sound.astype(frames.dtype), [], 0
             for change in changes:
                 spans.append((*self._span(change), *_covered(times, change.start + shift, len(change.words))))
-                shift += len(change.words) - (change.stop - change.start)
+                shift += change.growth
         else:
             frames, spans = splice(frames, [self._patch(change, changes, donor, fade) for change in changes], fade)
         seconds = (np.array(spans) / self._rate).tolist()
@@ -124,7 +130,7 @@ class _Editor:
         nearby = [each for each in changes if each is change or (first <= each.start and each.stop <= last)]
         heard = self._cut(self.times[first][0], self.times[last - 1][1])
         sound, times = self._speak(first, last, nearby, donor, Audio(heard.T, self._rate))
-        shift = sum(len(each.words) - (each.stop - each.start) for each in nearby[: nearby.index(change)])
+        shift = sum(each.growth for each in nearby[: nearby.index(change)])
         place = change.start - first + shift
         begin, end = _covered(times, place, len(change.words))
         # A word's faint start and end lie partly in the pauses beside it, in the old sound and in the new.
@@ -133,7 +139,7 @@ class _Editor:
         before, after = (min(round(_MARGIN_SECONDS * self._rate), *pair) for pair in zip(ours, theirs, strict=True))
         start, stop, begin, end = start - before, stop + after, begin - before, end + after
         piece = np.pad(sound, (fade, fade + max(0, end - len(sound))))[begin : end + 2 * fade]
-        return Patch(start, stop, piece[:, None] * gains(heard, sound[times[0][0] : times[-1][1]]))
+        return Patch(start, stop, levelled(piece, sound[times[0][0] : times[-1][1]], heard))
 
     def _speak(
         self, first: int, last: int, changes: list[Change], donor: Tensor | None, voice: Audio | None
@@ -145,8 +151,6 @@ class _Editor:
             old = slice(change.start - first, change.stop - first)
             words[old] = change.words
             codes[old] = [withheld] * len(change.words) if donor is None else donor[change.start : change.stop]
-        if not words:
-            raise VocableError("The edit leaves no word to speak. Keep at least one.")
         tokens: Tokens = replace(
             self._tokens, codes=torch.stack(codes), latents=None, words=tuple(words), word_times=None
         )

@@ -41,7 +41,7 @@ from vocable.tokenizers.taste.network import (
     voice_statistics,
 )
 from vocable.tokenizers.taste.parallel import ParallelDecoder
-from vocable.tokenizers.taste.saved import save_taste
+from vocable.tokenizers.taste.saved import VOCODER, save_taste
 from vocable.tokenizers.taste.script import Script, Speech, with_pauses
 from vocable.tokens import Tokens
 from vocable.training.recipe import Stage, Update
@@ -57,7 +57,11 @@ class TasteStart:
     def tokenizer(self, folder: RunFolder, device: torch.device) -> Tokenizer:
         """The vocoder, whose store is trained on. The config gets its full name."""
         settings = self._config.taste
-        vocoder = load_tokenizer(settings.vocoder, device)
+        if folder.under_way and (folder.path / VOCODER).is_dir():  # The run's own copy outlives the original.
+            vocoder = load_tokenizer(folder.path / VOCODER, device)
+            vocoder.name = folder.read_settings()["taste"]["vocoder"]
+        else:
+            vocoder = load_tokenizer(settings.vocoder, device)
         settings.vocoder = vocoder.name
         if Path(settings.whisper).is_dir():
             settings.whisper = str(Path(settings.whisper).resolve())

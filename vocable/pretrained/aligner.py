@@ -3,13 +3,12 @@
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
-from textwrap import shorten
 
 import numpy as np
 import regex
 import torch
-from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 from torchaudio.functional import forced_align, merge_tokens
 from transformers import MODEL_FOR_CTC_MAPPING, AutoConfig, AutoFeatureExtractor, AutoModelForCTC, AutoTokenizer
@@ -30,6 +29,7 @@ ENGLISH_ALIGNER = "facebook/wav2vec2-base-960h"
 _REMEDY = "with --aligner MODEL (data.aligner= in training), or put `words` in the manifest."
 # Models trained on LibriSpeech's letters list them in this order, which tells that they know only English.
 _LIBRISPEECH_LETTERS = "etaonihsrdlumwcfgypbvk'xjqz"
+_SHORTEST_SECONDS = 0.05
 _PLAIN_LETTERS = {"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "ı": "i"}
 
 Span = tuple[float, float]
@@ -56,16 +56,13 @@ class Aligner(ABC):
     def __init__(self, name: str, language: str, device: torch.device) -> None:
         self.name, self.language, self.device = name, language, device
 
-    def align(self, audio: Audio, words: Sequence[str], check: bool = False) -> list[Span]:
-        """The start and end of each word in seconds: in order, not overlapping, and within the clip.
-
-        With `check`, words that are mostly not what the aligner hears are refused.
-        """
+    def align(self, audio: Audio, words: Sequence[str]) -> list[Span]:
+        """The start and end of each word in seconds: in order, not overlapping, and within the clip."""
         if not words:
             return []
         self._check_length(audio)
         with inference(self.device):
-            spans = self._align(audio, words, check)
+            spans = self._align(audio, words)
         # A correction for lag can carry the first or last words past the ends. Each keeps a sliver of the clip.
         slivers = np.arange(1, 2 * len(spans) + 1) // 2 * min(0.01, audio.seconds / len(spans))
         times = np.maximum.accumulate(np.clip(np.ravel(spans) - slivers, 0, audio.seconds - slivers[-1])) + slivers
@@ -76,8 +73,16 @@ class Aligner(ABC):
         """For each word, the times of the smallest parts that this aligner hears: its letters, or else itself."""
         return [[span] for span in self.align(audio, words)]
 
+    def rough_text(self, audio: Audio) -> str:
+        """What the model itself hears in a clip of any length."""
+        with inference(self.device):
+            return self._rough_text(audio) if audio.seconds >= _SHORTEST_SECONDS else ""
+
     @abstractmethod
-    def _align(self, audio: Audio, words: Sequence[str], check: bool) -> list[Span]:
+    def _rough_text(self, audio: Audio) -> str: ...
+
+    @abstractmethod
+    def _align(self, audio: Audio, words: Sequence[str]) -> list[Span]:
         """Spans in order, which may reach a little outside the clip."""
 
     def _check_length(self, audio: Audio) -> None:
@@ -86,17 +91,12 @@ class Aligner(ABC):
                 f"The clip lasts {audio.seconds:.1f} s, and the aligner '{self.name}' takes {self.longest_seconds} s. "
                 f"Split it, give a model that takes more {_REMEDY}"
             )
-        if audio.seconds < 0.05:
+        if audio.seconds < _SHORTEST_SECONDS:
             raise self._too_much_text(audio)
 
     def _unknown_language(self) -> VocableError:
         return VocableError(
             f"The aligner '{self.name}' does not know the language '{self.language}'. Give a model that does {_REMEDY}"
-        )
-
-    def _other_words(self, heard: str) -> VocableError:
-        return VocableError(
-            f"The transcript does not match the audio, which sounds like '{shorten(heard, 120)}'. Give its own words."
         )
 
     def _too_much_text(self, audio: Audio) -> VocableError:
@@ -109,10 +109,9 @@ class Aligner(ABC):
 class CtcAligner(Aligner):
     """The likeliest path of the transcript's letters through a CTC model's frames."""
 
-    longest_seconds = 900  # the search takes memory in proportion to frames times letters
+    longest_seconds = 600  # the search takes memory in proportion to frames times letters
     # CTC marks a word's first letter late and its last early. docs/text.md says how these were measured.
     _EARLIER_START, _LATER_END, _SHORTEST_PAUSE = 0.06, 0.06, 0.05
-    _MOST_DIFFERENCE = 0.45  # in letters. Unrelated sentences differ in about three quarters.
 
     def __init__(self, name: str, language: str, device: torch.device) -> None:
         super().__init__(name, language, device)
@@ -129,9 +128,14 @@ class CtcAligner(Aligner):
             raise self._unknown_language()
         self._model = load_model(AutoModelForCTC, "aligner", name, device)
         self._blank, self._wildcard = self._tokenizer.pad_token_id, self._model.config.vocab_size
+        self._listen = lru_cache(1)(self._scores)  # A clip's text is often checked right before it is aligned.
 
-    def _align(self, audio: Audio, words: Sequence[str], check: bool) -> list[Span]:
-        letters = self._letters(audio, words, check)
+    def _rough_text(self, audio: Audio) -> str:
+        likeliest = self._listen(audio)[0][:, : self._wildcard].argmax(1)
+        return str(self._tokenizer.decode(likeliest.tolist())).lower()
+
+    def _align(self, audio: Audio, words: Sequence[str]) -> list[Span]:
+        letters = self.align_parts(audio, words)
         starts = [word[0][0] - self._EARLIER_START for word in letters]
         ends = [word[-1][1] + self._LATER_END for word in letters]
         for index, following in enumerate(starts[1:]):
@@ -141,9 +145,6 @@ class CtcAligner(Aligner):
 
     def align_parts(self, audio: Audio, words: Sequence[str]) -> list[list[Span]]:
         self._check_length(audio)
-        return self._letters(audio, words, check=False)
-
-    def _letters(self, audio: Audio, words: Sequence[str], check: bool) -> list[list[Span]]:
         targets: list[int] = []
         places = []
         for word in words:
@@ -156,16 +157,11 @@ class CtcAligner(Aligner):
             scores, times = self._listen(audio)
         if len(targets) + sum(first == second for first, second in pairwise(targets)) > len(scores):
             raise self._too_much_text(audio)
-        if check:
-            likeliest = scores[:, : self._wildcard].argmax(1).unique_consecutive()
-            heard = likeliest[likeliest != self._blank].tolist()
-            if Levenshtein.normalized_distance(heard, targets) > self._MOST_DIFFERENCE:
-                raise self._other_words(str(self._tokenizer.decode(heard, group_tokens=False)).lower())
         path, path_scores = forced_align(scores[None], torch.tensor([targets]), blank=self._blank)
         tokens = merge_tokens(path[0], path_scores[0], blank=self._blank)
         return [[(times[token.start], times[token.end]) for token in tokens[word]] for word in places]
 
-    def _listen(self, audio: Audio) -> tuple[Tensor, list[float]]:
+    def _scores(self, audio: Audio) -> tuple[Tensor, list[float]]:
         """Log probabilities [frames, ids], with the wildcard's last, and the times of the frames' edges."""
         rate, scores, times = self._extractor.sampling_rate, [], [0.0]
         for window in split_at_pauses(audio.mono(rate), rate):
@@ -204,7 +200,6 @@ class WhisperAligner(Aligner):
 
     longest_seconds = WINDOW_SECONDS
     _FRAME_SECONDS = 0.02
-    _MOST_DIFFERENCE = 0.6  # Small Whispers spell many languages loosely.
     _LEAD_FRAMES = 1  # attention moves on to a word this long before it starts
     _SILENCE = 10 ** (-35 / 10)  # energy, relative to the clip's loudest frame
 
@@ -217,7 +212,7 @@ class WhisperAligner(Aligner):
         if not self._heads or max(layer for layer, _ in self._heads) >= self._whisper.model.config.decoder_layers:
             raise VocableError(f"The aligner '{name}' names no alignment heads of its own. Give another {_REMEDY}")
 
-    def _align(self, audio: Audio, words: Sequence[str], check: bool) -> list[Span]:
+    def _align(self, audio: Audio, words: Sequence[str]) -> list[Span]:
         whisper, prompt = self._whisper, self._whisper.prompt(self.language)
         pieces = whisper.spell(words, self.language)
         ids = [*prompt, *(index for word in pieces for index in word), whisper.end_id]
@@ -226,14 +221,6 @@ class WhisperAligner(Aligner):
                 f"The text is too long for the aligner '{self.name}'. Split the clip, give a CTC model {_REMEDY}"
             )
         wave = audio.mono(whisper.sample_rate)
-        if check:
-            (heard,) = whisper.write(whisper.encode([wave]), [audio.seconds], self.language)
-            letters = (
-                SPOKEN.findall(fold(spell_if_possible(t, self.language), self.language))
-                for t in (heard, " ".join(words))
-            )
-            if Levenshtein.normalized_distance(*letters) > self._MOST_DIFFERENCE:
-                raise self._other_words(heard)
         hop = round(whisper.sample_rate * self._FRAME_SECONDS)
         energy = wave.unfold(0, hop, hop).square().sum(1).numpy()
         # Row i attends to the token that it predicts. The last row, for the end token, takes the closing silence.
@@ -249,6 +236,12 @@ class WhisperAligner(Aligner):
             frames = audible if len(audible) else frames
             spans.append((frames[0] * self._FRAME_SECONDS, (frames[-1] + 1) * self._FRAME_SECONDS))
         return spans
+
+    def _rough_text(self, audio: Audio) -> str:
+        whisper, rate = self._whisper, self._whisper.sample_rate
+        whisper.model.set_attn_implementation("sdpa")
+        windows = split_at_pauses(audio.mono(rate), rate)
+        return " ".join(whisper.write(whisper.encode([each]), [len(each) / rate], self.language)[0] for each in windows)
 
     def _attention(self, wave: Tensor, ids: list[int], frames: int) -> np.ndarray:
         """How much each position attends to each frame, compared with the other positions: [ids, frames]."""

@@ -26,18 +26,20 @@ def time_words(
 ) -> list[tuple[float, float]]:
     """The start and end of each word, from `(start, end, label)` rows. A label of several words is shared by length."""
     # "pau" is a pause in Festival and a word in Portuguese.
-    written = {_letters(word, language) for word in words}
+    written = {plain_letters(word, language) for word in words}
     timed = [
         (start, end, label)
         for start, end, label in timed
-        if _letters(label, language) in written - {""} or (SPOKEN.search(label) and not _PAUSE.fullmatch(label))
+        if plain_letters(label, language) in written - {""} or (SPOKEN.search(label) and not _PAUSE.fullmatch(label))
     ]
     labels = [label for _, _, label in timed]
-    if "".join(_letters(word, language) for word in words) == "".join(_letters(label, language) for label in labels):
-        keys = [_letters(label, language) for label in labels]
-        cuts = [0, *accumulate(len(_letters(word, language)) for word in words)]
+    if "".join(plain_letters(word, language) for word in words) == "".join(
+        plain_letters(label, language) for label in labels
+    ):
+        keys = [plain_letters(label, language) for label in labels]
+        cuts = [0, *accumulate(len(plain_letters(word, language)) for word in words)]
     else:
-        keys = [_letters(spell_if_possible(label, language), language) for label in labels]
+        keys = [plain_letters(spell_if_possible(label, language), language) for label in labels]
         cuts = _cut_labels(words, keys, language)
     edges = [0, *accumulate(map(len, keys))]
 
@@ -69,7 +71,7 @@ def time_characters(
     return timed
 
 
-def _letters(text: str, language: str) -> str:
+def plain_letters(text: str, language: str) -> str:
     """What a word and its label have in common: no case, accents or punctuation."""
     return "".join(
         SPOKEN.findall(regex.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", fold(text, language))))
@@ -97,7 +99,7 @@ def _cut_labels(words: Sequence[str], keys: list[str], language: str) -> list[in
 def _readings(word: str, letters: str, start: int, edges: list[int], language: str) -> Iterator[tuple[int, float]]:
     """Where `word` may end if it begins at `start`, and how unlike its usual reading that is."""
     spelled = spell_if_possible(word, language)
-    key = _letters(spelled, language)
+    key = plain_letters(spelled, language)
     if letters.startswith(key, start):
         yield start + len(key), 0.0
     if _FREELY_READ.search(word):

@@ -120,6 +120,10 @@ class Tokenizer(nn.Module, ABC):
         """For steps that are words: their audio, and when each is spoken in it, [words, 2]."""
         raise VocableError(f"The steps of '{self.name}' are frames, not words. Use a TASTE tokenizer.")
 
+    def rough_text(self, audio: Audio) -> str:
+        """For steps that are words: what is heard without a transcript's help, for checking one."""
+        raise VocableError(f"The tokenizer '{self.name}' reads no text.")
+
     def use_bf16(self, side: str) -> None:
         """Convert the "encoder" or the "decoder"."""
         self.get_submodule(side).bfloat16()

@@ -14,6 +14,7 @@ from vocable.errors import VocableError
 from vocable.pretrained.aligner import Aligner, load_aligner
 from vocable.pretrained.listening import WINDOW_SECONDS, inference, split_at_pauses
 from vocable.text import Vocabulary, split_words
+from vocable.text.matching import Match
 from vocable.tokenizers.base import WITHHELD, Encoded, Tokenizer, TokenizerSpec
 from vocable.tokenizers.taste.aggregator import Heard
 from vocable.tokenizers.taste.config import SavedTaste
@@ -24,6 +25,7 @@ from vocable.tokenizers.taste.windows import phrases, word_windows
 from vocable.tokens import Tokens
 
 _PHRASES_AT_ONCE = 16
+_FAINTEST = 0.005  # A window that stays below this holds no speech.
 
 
 class Taste(Tokenizer):
@@ -89,7 +91,10 @@ class Taste(Tokenizer):
     def decode_timed(self, tokens: Tokens, voice: AudioLike | None = None, seed: int = 0) -> tuple[Audio, Tensor]:
         ((wave, times),) = self._speak([self.check(tokens)], as_audio(voice) if voice else None, seed)
         audio = Audio(wave, self.spec.sample_rate)
-        return audio, torch.tensor(self._aligner.align(audio, tokens.words or ())) if times is None else times
+        return audio, self._time(audio, tokens.words or (), check=False) if times is None else times
+
+    def rough_text(self, audio: Audio) -> str:
+        return self._aligner.rough_text(audio)
 
     def pack(self, folder: Path) -> None:
         from vocable.tokenizers.taste.saved import save_taste  # which imports this
@@ -116,6 +121,8 @@ class Taste(Tokenizer):
 
     def _listen(self, wave: Tensor, text: str | None) -> tuple[Tensor, list[str], Tensor, Tensor]:
         """Each word's vector, the words, their times, and the speaker vector."""
+        if not self.network.quantizer.codebooks.any():
+            raise VocableError(f"'{self.name}' has no codes before the third stage of its training. Let that begin.")
         audio, listener = Audio(wave, self.spec.sample_rate), self.listener
         wave = audio.mono(listener.spec.sample_rate)
         windows = list(self._transcribed(wave) if text is None else self._aligned(wave, text))
@@ -137,27 +144,41 @@ class Taste(Tokenizer):
     def _transcribed(self, wave: Tensor) -> Iterator[tuple[float, Tensor, list[str], Tensor]]:
         """For each window with speech: its start, its features, its words, and their times within it."""
         rate = self.listener.spec.sample_rate
-        windows = split_at_pauses(wave, rate)
-        for first, window in zip(accumulate(map(len, windows), initial=0), windows, strict=False):
-            if not window.any():  # Whisper hears words even in digital silence.
+        for start, window in _windows(wave, rate):
+            # Whisper hears words in silence, noise and music.
+            if window.samples.abs().max() < _FAINTEST or not self.rough_text(window).strip():
                 continue
             with inference(self.device):
-                features, deep = self.listener.hear(window)
-                text = self.listener.write(deep, len(window) / rate, self.language)
+                features, deep = self.listener.hear(window.samples[0])
+                text = self.listener.write(deep, window.seconds, self.language)
             if words := split_words(text, self.language):
-                yield first / rate, features, words, torch.tensor(self._aligner.align(Audio(window, rate), words))
+                yield start, features, words, torch.tensor(self._aligner.align(window, words))
 
     def _aligned(self, wave: Tensor, text: str) -> Iterator[tuple[float, Tensor, list[str], Tensor]]:
         """As `_transcribed`, for a known text."""
         rate, words = self.listener.spec.sample_rate, split_words(text, self.language)
         if not words:
             raise VocableError("The transcript has no words. Give them, or leave it out to have the audio transcribed.")
-        times = torch.tensor(self._aligner.align(Audio(wave, rate), words, check=True))
+        times = self._time(Audio(wave, rate), words, check=True)
         sizes = [len(ids) for ids in self.listener.whisper.spell(words, self.language)]
         for own, start, end in word_windows(times.tolist(), sizes, len(wave) / rate, self.listener.room):
             with inference(self.device):
                 features, _ = self.listener.hear(wave[round(start * rate) : round(end * rate)][: WINDOW_SECONDS * rate])
             yield start, features, words[own], times[own] - start
+
+    def _time(self, audio: Audio, words: Sequence[str], check: bool) -> Tensor:
+        """Word times. If the audio is too long for the aligner, what it hears in each window shares the words out."""
+        aligner, rate = self._aligner, audio.sample_rate
+        windows = [(0.0, audio)] if audio.seconds <= aligner.longest_seconds else _windows(audio.samples[0], rate)
+        heard = [aligner.rough_text(window) for _, window in windows]
+        match = Match(words, " ".join(heard), self.language)
+        if check:
+            match.check()
+        cuts = [0, *map(match.words_before, accumulate(len(match.letters(text)) for text in heard[:-1])), len(words)]
+        shares = zip(windows, pairwise(cuts), strict=True)
+        return torch.cat(
+            [start + torch.tensor(aligner.align(window, words[a:b])).view(-1, 2) for (start, window), (a, b) in shares]
+        )
 
     def speaker_of(self, features: Sequence[Tensor]) -> Tensor:
         """The speaker vector, from the listener's features of some stretches of speech."""
@@ -200,3 +221,9 @@ class Taste(Tokenizer):
         codes, latents = (None, units) if units.is_floating_point() else (units, None)
         tokens = Tokens(codes, latents, len(units) * spec.hop, self.vocoder.fingerprint)
         return tokens, torch.cat(times) if times else None
+
+
+def _windows(wave: Tensor, rate: int) -> list[tuple[float, Audio]]:
+    """Stretches of at most 30 s that end at pauses, with their starts."""
+    windows = [Audio(window, rate) for window in split_at_pauses(wave, rate)]
+    return list(zip(accumulate((window.seconds for window in windows), initial=0.0), windows, strict=False))
