@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,12 @@ from corpus import make_corpus, make_tokenizer, read_rows, train_codec, train_mi
 from past_files import make_past
 
 import vocable
+
+
+def pytest_configure():
+    if "PYTEST_XDIST_WORKER" in os.environ:  # Workers that share cores would spin, each waiting for its own threads.
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
 
 
 def pytest_addoption(parser):

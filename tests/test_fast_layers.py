@@ -8,7 +8,7 @@ import torch
 from vocable.layers import lstm
 from vocable.layers.conv import Conv, ConvTranspose
 from vocable.layers.linear import Linear
-from vocable.layers.lstm import ResidualLSTM
+from vocable.layers.lstm import ResidualLSTM, _run_on_gpu, _run_whole
 
 
 @pytest.fixture(autouse=True)
@@ -105,3 +105,9 @@ def test_weights_may_change_after_a_call(build, run):
         weight.data.mul_(-0.5)
     assert_twins(lambda: run(layer))
     assert_twins(lambda: run(copy.deepcopy(layer)))
+
+
+def test_the_gpus_plain_loop_equals_torchs_lstm(monkeypatch):
+    monkeypatch.setattr("vocable.layers.lstm._kernel", lambda: None)
+    cell, chunk, state = torch.nn.LSTM(6, 4), torch.randn(5, 3, 6), torch.randn(2, 3, 4)
+    torch.testing.assert_close(_run_on_gpu(cell, chunk, state), _run_whole(cell, chunk, state))

@@ -7,7 +7,6 @@ A streaming layer is called as `layer(x, state)` on x [batch, time, channels]. I
 from itertools import pairwise
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 State = dict[nn.Module, Any]
