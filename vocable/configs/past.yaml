@@ -3,7 +3,7 @@ recipe: past
 train:
   steps: 400000
   batch_seconds: 240
-  accumulation: 2  # 40 crops at a time fit a card of 80 GB
+  accumulation: 2  # All 80 crops at once overflow a card of 80 GB.
   lr: 3.0e-4
   beta1: 0.5
   beta2: 0.9
