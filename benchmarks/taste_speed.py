@@ -15,6 +15,8 @@ import torch
 from timing import best_times
 
 import vocable
+from vocable.tokenizers.taste.listener import Listener
+from vocable.tokenizers.taste.network import TasteNetwork
 
 RATE = 16000
 
@@ -25,8 +27,14 @@ def main() -> None:
     parser.add_argument("tokenizer")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--whisper", help="another one, with an untrained aggregator, which is as fast")
     options = parser.parse_args()
     taste = vocable.load_tokenizer(options.tokenizer)
+    if options.whisper:
+        settings, quantizer = taste.saved.taste, taste.network.quantizer
+        taste.listener = Listener(options.whisper, settings.aggregator.shallow_layer).to(taste.device)
+        taste.network = TasteNetwork(settings, taste.listener, taste.vocabulary.size, taste.vocoder).to(taste.device)
+        taste.network.quantizer = quantizer
     whisper, waves = (
         taste.listener.whisper,
         [vocable.Audio.load(p).mono(RATE) for p in sorted(options.folder.iterdir())[:8]],

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from corpus import assert_same_weights, read_rows, train_taste, write_manifest
+from corpus import assert_same_weights, hum, make_corpus, read_rows, train_taste, write_manifest
 from safetensors.torch import load_file
 
 import vocable
@@ -152,6 +152,17 @@ def test_a_store_of_its_tokens_decodes_and_a_wrong_row_is_named(parallel, rows, 
     wrong = write_manifest(tmp_path / "wrong.jsonl", [{"audio": rows[1]["audio"], "text": "God bless them all"}])
     with pytest.raises(VocableError, match="line 1: The transcript does not match"):
         vocable.prepare(wrong, parallel, tmp_path / "other")
+
+
+def test_a_script_without_spaces_has_a_code_for_each_character(toy_store, tmp_path, monkeypatch):
+    manifest = make_corpus(tmp_path, "你好", clips=2, separator="", language="zh")
+    store = vocable.prepare(manifest, toy_store.index.tokenizer, tmp_path / "store", device="cpu")
+    train_taste(store.folder, tmp_path / "run", {"data.aligner": "openai/whisper-tiny", "data.valid_share": 0})
+    taste = vocable.load_tokenizer(tmp_path / "run", "cpu")
+    monkeypatch.setattr(taste._aligner, "rough_text", lambda audio: "你好你")  # Whisper hears no words in a hum.
+    edited = vocable.edit(taste, hum([0, 1, 0])[0], "你好，你。", to="你好，好。")
+    assert [word for *_, word in edited.words] == ["你", "好，", "你。"]
+    assert [(span["old"], span["new"]) for span in edited.spans] == [("你。", "好。")]
 
 
 def test_each_stage_trains_its_own_parts(train):
