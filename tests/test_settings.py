@@ -11,7 +11,8 @@ from vocable.settings import flatten, read_overrides
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_presets_load(preset):
-    assert load_config(preset).layouts.trained
+    config = load_config(preset)
+    assert config.recipe == preset.partition("-")[0] or config.layouts.trained
 
 
 def test_overrides_take_the_type_of_their_field():

@@ -22,6 +22,7 @@ from vocable.metrics.unscorable import Unscorable
 from vocable.pipelines import evaluate_tokenizer, names
 from vocable.tokenizers.base import Encoded, Tokenizer, TokenizerSpec
 
+PROSODY = {"duration_error", "pitch_correlation"}
 WAVE_METRICS = {"si_snr", "si_snr_windowed", "pesq_wide", "pesq_narrow_raw", "stoi"}
 
 
@@ -207,7 +208,10 @@ def test_the_command_scores_a_tokenizer(past, labelled, deaf_judge, tmp_path, mo
     result = json.loads(run("--levels", "2", "--out", str(tmp_path), "--device", "cpu", "--json"))
     assert result == json.loads((tmp_path / "evaluation.json").read_text())
     assert result.keys() >= WAVE_METRICS | {"pnmi", "pnmi_shuffled", "abx_within", "abx_across"}
-    assert (result["left_out"], result["skipped"]) == ({}, {})
+    assert (result["left_out"].keys(), result["skipped"]) == (
+        {"pitch_correlation"},
+        {},
+    )  # Random weights have no pitch.
     assert (result["wer"], result["wer_original"]) == (1, 1 / 3)
     assert result["bit_rate"] == 2 * 50 * math.log2(past.spec.codebook_size)
     assert min(result["encode_speed"], result["decode_speed"]) > 0
@@ -219,13 +223,13 @@ def test_the_command_scores_a_tokenizer(past, labelled, deaf_judge, tmp_path, mo
     assert np.mean([row["stoi"] for row in rows]) == pytest.approx(result["stoi"])
     wanted = past.decode(replace(tokens[3], codes=tokens[3].codes[:, :2])).samples.clamp(-1, 1)
     torch.testing.assert_close(vocable.Audio.load(tmp_path / rows[3]["audio"]).samples, wanted, atol=1e-4, rtol=0)
-    assert "left out wer: The judge is turned off." in run("--judge", "none")
+    assert "left out wer, duration_error, pitch_correlation: The judge is turned off." in run("--judge", "none")
 
 
 def test_a_tokenizer_without_codes_in_chunks_of_any_size(labelled, monkeypatch):
     result = vocable.evaluate(Lossless(), labelled, judge="none")
     assert (result["si_snr"], result["stoi"], result["abx_within"]) == pytest.approx((100, 1, 0))
-    assert result["left_out"].keys() == {"wer", "pnmi", "codebook_use", "bit_rate"}
+    assert result["left_out"].keys() == PROSODY | {"wer", "pnmi", "codebook_use", "bit_rate"}
     monkeypatch.setattr(evaluate_tokenizer, "_CHUNK_SECONDS", 2)
     chunked = vocable.evaluate(Lossless(), labelled, judge="none")
     assert all(chunked[key] == value for key, value in result.items() if not key.endswith("_speed"))
@@ -245,7 +249,7 @@ def test_what_the_data_cannot_support_is_counted_or_named(past, labelled, deaf_j
     assert result["skipped"]["pesq_wide"]["The recording is shorter than 0.25 s."] == 1
     assert result["skipped"]["wer"] == {"The row has no 'text'.": 3}
     assert "past the end" in next(iter(result["skipped"]["pnmi"]))
-    assert result["left_out"].keys() == {"abx_within", "abx_across"}
+    assert result["left_out"].keys() == {"abx_within", "abx_across", "pitch_correlation"}
 
 
 def test_without_pesq_the_rest_is_scored(labelled, monkeypatch):
@@ -258,7 +262,7 @@ def test_without_pesq_the_rest_is_scored(labelled, monkeypatch):
 def test_a_store_gives_what_needs_no_recording(past, causal_past, labelled, deaf_judge, tmp_path):
     store = vocable.prepare(labelled, past, tmp_path / "store", align=False)
     result = vocable.evaluate(past, store.folder)
-    assert result["left_out"].keys() == WAVE_METRICS | {"wer_original", "pnmi", "abx", "encode_speed"}
+    assert result["left_out"].keys() == WAVE_METRICS | PROSODY | {"wer_original", "pnmi", "abx", "encode_speed"}
     assert result.keys() >= {"wer", "codebook_use", "bit_rate", "decode_speed"}
     with pytest.raises(VocableError, match="another tokenizer"):
         vocable.evaluate(causal_past, store.folder)
