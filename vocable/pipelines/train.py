@@ -41,6 +41,7 @@ def train(
     """
     ranks, folder = join_ranks(device), RunFolder(Path(out))
     corpora = [Path(each) for each in data] if isinstance(data, list | tuple) else [Path(str(data))]
+    ranks.first(folder.check_ours)  # before anything is read from it
     settings = ranks.each(lambda: load_config(config, overrides, folder))
     settings.train.check(ranks.size)
     if not corpora or len(settings.data.weights) not in (0, len(corpora)):

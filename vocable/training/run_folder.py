@@ -31,13 +31,16 @@ class RunFolder:
     def under_way(self) -> bool:
         return bool(self.checkpoints.paths)
 
+    def check_ours(self) -> None:
+        if not (self.under_way and (self.path / DATA).exists()):  # Copying a run may drop hidden files.
+            check_output_folder(self.path, _MARKER)
+
     @contextmanager
     def claim(self, ranks: Ranks) -> Iterator[None]:
         """Make the folder or take over a run of ours, and keep other jobs out of it."""
 
         def lock() -> None:
-            if not (self.under_way and (self.path / DATA).exists()):  # Copying a run may drop hidden files.
-                check_output_folder(self.path, _MARKER)
+            self.check_ours()
             with writing(self.path):
                 (self.path / _MARKER).mkdir(parents=True, exist_ok=True)
                 try:
