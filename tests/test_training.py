@@ -172,7 +172,7 @@ def test_rows_must_have_what_the_layouts_need(manifest, mimi, tmp_path):
 def test_a_store_of_another_tokenizer_is_refused(store, tmp_path):
     index = shutil.copytree(store.folder, tmp_path / "store") / "store.json"
     index.write_text(json.dumps(json.loads(index.read_text()) | {"fingerprint": "other"}))
-    with pytest.raises(VocableError, match="settings differ .* Give the store's manifest"):
+    with pytest.raises(VocableError, match=r"settings differ .* Give the store's manifest"):
         train_micro(index.parent, tmp_path / "run")
 
 
