@@ -33,7 +33,7 @@ def recur(gates: Tensor, weight: Tensor, hidden: Tensor, memory: Tensor) -> Tens
     outputs = hidden.new_full((1 + steps, rows, width), _PENDING.value)
     outputs[0] = hidden
     # With these warps no two threads hold the same element, so they cannot disagree on whether to read again.
-    options = {"num_warps": min(_UNITS, width // 128), "num_stages": 1, "launch_cooperative_grid": True}
+    options = {"num_warps": width // 128, "num_stages": 1, "launch_cooperative_grid": True}
     with torch.cuda.device(gates.device):
         _recur[(width // _UNITS,)](gates, weight, outputs, memory, steps, rows, width, _UNITS, **options)
     return outputs[1:]

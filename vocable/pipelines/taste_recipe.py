@@ -150,16 +150,16 @@ class TasteRecipe:
         for pick in picks:
             store = subsets[pick.source].store
             try:
-                self._read(self._features[store][pick.row])
-                chosen.append((store, pick.row))
+                read = self._read(example := self._features[store][pick.row])
             except VocableError as error:  # A large store is only surveyed, and one row must not end a long run.
                 log.error("Leaving '%s' out of this step. %s", store[pick.row].id, error)
+            else:
+                chosen.append(self._example(store, pick.row, example, *read, step))
         weight = float(bool(chosen))
         if not chosen:  # A rank without examples still runs the model, since the others wait for its gradients.
-            chosen = [(self.data.training[0].store, self._stand_in)]
-        clips, texts, units, voices, levels, tickets = zip(
-            *(self._example(*each, step) for each in chosen), strict=True
-        )
+            example = self._features[store := self.data.training[0].store][self._stand_in]
+            chosen = [self._example(store, self._stand_in, example, *self._read(example), step)]
+        clips, texts, units, voices, levels, tickets = zip(*chosen, strict=True)
         heard, steps = Heard.of(self._listener.whisper.prompt(self._saved.language), clips), [len(u) for u in units]
         script, speech = (
             Script.of(texts, self._vocabulary.size),
@@ -229,9 +229,11 @@ class TasteRecipe:
                 unreadable[row] = True
         return subset.where(~unreadable)
 
-    def _example(self, store: Store, row: int, step: int | None) -> tuple:
-        config, example, tokens = self._config, self._features[store][row], store[row].tokens
-        rng, (spelled, ids) = keyed(config.train.seed, step, store.keys[row], example.copy), self._read(example)
+    def _example(
+        self, store: Store, row: int, example: Example, spelled: list[list[int]], ids: list[list[int]], step: int | None
+    ) -> tuple:
+        config, tokens = self._config, store[row].tokens
+        rng = keyed(config.train.seed, step, store.keys[row], example.copy)
         assert example.tokens.word_times is not None
         clip = example.tokens.values, spelled, with_pauses(example.tokens.word_times, example.seconds)
         other = self._voices[store].pick(row, rng)

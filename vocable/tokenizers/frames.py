@@ -7,6 +7,7 @@ from torch import Tensor
 
 from vocable.devices import autocast
 from vocable.errors import VocableError
+from vocable.layers.modules import within
 from vocable.tokenizers.base import Encoded, Tokenizer
 
 
@@ -56,5 +57,5 @@ def _zero_padding(padded: Tensor, lengths: Tensor) -> Tensor:
     """`padded` [batch, time, ...] with zeros beyond each row's length. A batch without padding is not copied."""
     if (lengths == padded.shape[1]).all():
         return padded
-    beyond = torch.arange(padded.shape[1], device=padded.device) >= lengths[:, None]
+    beyond = ~within(lengths, padded.shape[1])
     return padded.masked_fill(beyond.view(*beyond.shape, *[1] * (padded.ndim - 2)), 0)

@@ -21,8 +21,6 @@ class Verdict(NamedTuple):
 class SpectrogramCritics(nn.Module):
     """One network for each resolution."""
 
-    shortest = max(_SIZES)  # samples
-
     def __init__(self, width: int) -> None:
         super().__init__()
         # Not a list: ZeRO-3 would release each member after one backward pass, and the balancer makes several.

@@ -23,8 +23,6 @@ def spectrogram(wave: Tensor, size: int) -> Tensor:
 class MelDistance(nn.Module):
     """The mean, over resolutions, of the mel powers' absolute error and their logarithms' squared error."""
 
-    shortest = max(_SIZES)  # samples
-
     def __init__(self, sample_rate: int) -> None:
         super().__init__()
         with warnings.catch_warnings(action="ignore"):  # Short windows leave some bands empty, which does no harm.
