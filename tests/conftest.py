@@ -1,12 +1,23 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 import torch
-from corpus import make_corpus, make_tokenizer, read_rows, train_codec, train_micro, write_manifest
+from corpus import (
+    make_chat_model,
+    make_corpus,
+    make_tokenizer,
+    read_rows,
+    train_codec,
+    train_micro,
+    train_taste,
+    write_manifest,
+)
 from past_files import make_past
 
 import vocable
+from vocable.cli import main
 
 
 def pytest_configure():
@@ -25,6 +36,20 @@ def device(request):
     if name != "cpu" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     return name
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Run a command in an empty folder, and give its exit status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["vocable", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
 
 
 @pytest.fixture(scope="session")
@@ -107,6 +132,18 @@ def spoken(speech, tmp_path_factory):
 @pytest.fixture(scope="session")
 def spoken_store(spoken, toy_store, tmp_path_factory):
     return vocable.prepare(spoken, toy_store.index.tokenizer, tmp_path_factory.mktemp("store"), device="cpu").folder
+
+
+@pytest.fixture(scope="session")
+def word_store(spoken, spoken_store, tmp_path_factory):
+    """The real sentences under a barely trained TASTE."""
+    train_taste(spoken_store, folder := tmp_path_factory.mktemp("taste"), {"text.kind": "phones"})
+    return vocable.prepare(spoken, folder, tmp_path_factory.mktemp("store"), device="cpu").folder
+
+
+@pytest.fixture(scope="session")
+def chat_model(tmp_path_factory):
+    return make_chat_model(tmp_path_factory.mktemp("backbone"))
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,10 @@ from vocable.settings import flatten
 
 RATE = 16_000
 ENGLISH = ("one", "café", "red", "21")
+TEMPLATE = (
+    "{% for message in messages %}<|start|>{{ message.role }}\n{{ message.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
 
 # Small enough to train a few steps in a moment.
 MICRO = {
@@ -108,6 +112,34 @@ def make_backbone(folder, family, **settings):
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **sizes | settings))
     model.save_pretrained(folder)
     return model.eval()
+
+
+def make_chat_model(folder, template=TEMPLATE, byte_level=True):
+    """A small random backbone with a tokenizer of its own. One that is not `byte_level` is like Llama 2's."""
+    from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+    from transformers import PreTrainedTokenizerFast
+
+    pieces, control = Tokenizer(models.BPE(byte_fallback=not byte_level)), ["<|start|>", "<|end|>"]
+    if byte_level:
+        pieces.pre_tokenizer, pieces.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+    else:
+        pieces.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+        steps = [decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+        pieces.decoder, alphabet = decoders.Sequence(steps), [*map(chr, range(33, 127)), *"\n▁éïÉ’你好世界，。"]
+    trainer = trainers.BpeTrainer(vocab_size=300, special_tokens=control, initial_alphabet=alphabet)
+    pieces.train_from_iterator(["the", " the", " the cat" * byte_level, " then", " there", "世界"] * 3, trainer)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces, eos_token=control[1], chat_template=template)
+    tokenizer.save_pretrained(folder)
+    make_backbone(folder, "qwen3", tie_word_embeddings=True, vocab_size=len(tokenizer) + 3)
+    return str(folder)
+
+
+def train_taslm(store, backbone, out, settings=None, device="cpu"):
+    micro = {"tokenizer": vocable.Store(store).index.tokenizer, "backbone": backbone, "data.valid_share": 0.2}
+    micro |= {"aligned": {"distillation": 0.9, "text_weight": 0.5, "dialogues": 0.5, "gate": 0.5}}
+    micro |= {"flow": MICRO["flow"], "codes.temperature": 1, "train": MICRO["train"] | {"lr": 1e-3}}
+    return vocable.train("taslm-emb-tiny", store, out, overrides=micro | (settings or {}), device=device)
 
 
 def train_micro(data, out, settings=None, device="cpu", **options):

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
-from corpus import train_codec, train_micro, train_taste
+from corpus import train_codec, train_micro, train_taslm, train_taste
 from toy_gan import train_gan
 
 import vocable
@@ -49,7 +49,14 @@ def taste(**options):
     return seen
 
 
-JOBS = {"train": train, "gan": train_gan, "codec": train_codec, "taste": taste, "prepare": prepare}
+JOBS = {
+    "train": train,
+    "gan": train_gan,
+    "codec": train_codec,
+    "taste": taste,
+    "taslm": train_taslm,
+    "prepare": prepare,
+}
 
 if __name__ == "__main__":
     plan, results = Path(sys.argv[1]), {}

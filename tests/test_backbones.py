@@ -112,7 +112,7 @@ def test_text_losses_in_chunks_equal_the_plain_ones(rows, tmp_path, monkeypatch)
     hidden = torch.randn(rows, 32, generator=generator, requires_grad=True)
     ids, weights = torch.randint(99, (rows,), generator=generator), torch.rand(rows, generator=generator)
     monkeypatch.setattr("vocable.pretrained.backbone._CHUNK_LOGITS", 3 * 99)
-    both = backbone.text_losses(hidden, ids), F.cross_entropy(backbone.logits(hidden), ids, reduction="none")
+    both = backbone.text_losses(hidden, ids)[0], F.cross_entropy(backbone.logits(hidden), ids, reduction="none")
     torch.testing.assert_close(*both)
     inputs = hidden, backbone.text_layers[1].weight
     torch.testing.assert_close(*(torch.autograd.grad(losses @ weights, inputs) for losses in both))

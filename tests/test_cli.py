@@ -7,22 +7,7 @@ import torch
 from corpus import MICRO, read_rows
 
 import vocable
-from vocable.cli import main
 from vocable.settings import flatten
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """Run a command in an empty folder, and give its exit status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["vocable", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_from_a_manifest_to_speech_and_text(cli, manifest):

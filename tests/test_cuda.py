@@ -1,15 +1,27 @@
 """What only a GPU can show. These need no network and no recordings, and `--device cpu` rehearses them."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from corpus import hum, make_backbone, read_rows, train_codec
 from torch._subclasses import FakeTensorMode
 
 import vocable
+from vocable.devices import moved
 from vocable.layers.lstm import ResidualLSTM
 from vocable.layers.packing import Packing
 from vocable.layers.varlen import attend_varlen
-from vocable.noise import seeded
+from vocable.lm.generation import Generation, text_bans
+from vocable.lm.layouts import Material, aligned, teach
+from vocable.lm.model import SpeechLM
+from vocable.lm.parts import Compose
+from vocable.lm.sequence import pack
+from vocable.noise import keyed, seeded
+from vocable.pipelines.config import load_config
+from vocable.pretrained.backbone import Backbone
+from vocable.text.backbone import BackboneVocabulary
+from vocable.text.bridge import Bridge
 
 EVERY_TASK = {"layouts.tts": 1, "layouts.asr": 1, "train.lr": 1e-3}
 BF16 = EVERY_TASK | {"train.precision": "bf16"}
@@ -117,6 +129,28 @@ def test_bf16_follows_fp32_in_every_layout_of_the_work_and_resumes(device, layou
     train_toy(tmp_path, settings, device=device)
     assert losses(tmp_path) == pytest.approx(on_cpu, rel=0.03)
     assert vocable.load(tmp_path, device, "bf16").speak("red").seconds > 0
+
+
+@pytest.mark.parametrize("head", ["codes", "gaussian"])
+def test_a_taslm_learns_and_generates_as_on_the_cpu(device, head, toy_store, chat_model):
+    """Frames of the toy tokenizer stand in for words."""
+    config = load_config("taslm-emb-tiny", {"head": head, "aligned.distillation": 0.9})
+    vocabulary, tokens, found = BackboneVocabulary("keep", chat_model), toy_store[0].tokens, []
+    for where in ("cpu", device):
+        tokenizer = vocable.load_tokenizer(toy_store.index.tokenizer, where)
+        with seeded(torch.device("cpu"), 0):
+            model = SpeechLM(config, Backbone.from_pretrained(chat_model, None), tokenizer, [tokens]).to(where)
+        material = Material(vocabulary.end_id, [[5, 6], [7]], speech=model.space.steps(tokens)[:2], opening=[9])
+        terms = model(moved(pack([teach("aligned", material)]), model.device), [keyed(0)])
+        bans = text_bans(model.backbone.vocabulary_size, vocabulary.writable, vocabulary.control_ids)
+        generation = Generation(model.eval(), None, bans.to(where), 1, 0)
+        output = generation.add(aligned(replace(material, then=Compose(Bridge(vocabulary, "en"), 6))), 0)
+        while generation.engine.busy:
+            generation.engine.advance()
+        found.append(
+            ({name: term.cpu() for name, term in terms.items() if name in ("text", "distillation")}, output.ids)
+        )
+    torch.testing.assert_close(*found, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("family", ["qwen2", "qwen3"])

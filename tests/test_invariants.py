@@ -1,4 +1,7 @@
-"""The promises that hold for every head and layout. A new one joins `HEADS` or `LAYOUTS` and inherits them all."""
+"""The promises that hold for every head and layout. A new one joins `HEADS` or `LAYOUTS` and inherits them all.
+
+`aligned` needs a tokenizer of words, and has the same tests in test_taslm.py.
+"""
 
 from dataclasses import replace
 
@@ -10,7 +13,8 @@ from safetensors.torch import load_file
 
 import vocable
 from vocable.layers.packing import Packing
-from vocable.lm.layouts import LAYOUTS, SPEAKING, Material, Speak, teach
+from vocable.lm.layouts import LAYOUTS, SPEAKING, Material, teach
+from vocable.lm.parts import Speak
 from vocable.lm.sequence import pack
 from vocable.noise import Noise, keyed
 from vocable.training.monitor import Monitor
@@ -22,10 +26,12 @@ HEADS = {
     "codes": {"head": "codes", "codes.train_codebooks": True},
     "codes-depth": {"head": "codes", "codes.depth_layers": 2},
 }
-EVERY_LAYOUT = {f"layouts.{name}": 1 for name in LAYOUTS} | {"train.steps": 6, "train.save_every": 3}
+FRAME_LAYOUTS = [name for name in LAYOUTS if name != "aligned"]
+WRITING = ("asr", "qa")
+EVERY_LAYOUT = {f"layouts.{name}": 1 for name in FRAME_LAYOUTS} | {"train.steps": 6, "train.save_every": 3}
 TEXTS = ["red", "one café red one", "21 café", "red red 21 one café one"]
 
-every_layout = pytest.mark.parametrize("layout", LAYOUTS)
+every_layout = pytest.mark.parametrize("layout", FRAME_LAYOUTS)
 
 
 @pytest.fixture(scope="module", params=HEADS)
@@ -50,7 +56,11 @@ def requests(model, store, layout):
     for number, text in enumerate(TEXTS):
         steps = model.lm.space.steps(store[number].tokens)
         speech, voice = steps if layout == "asr" else None, steps[:3] if number % 2 else None
-        yield Material(model.vocabulary.end_id, model.read(text), speech=speech, voice=voice)
+        end = model.vocabulary.end_id
+        if layout == "qa":
+            yield Material(end, question=Material(end, speech=steps), limit=5 + number)
+        else:
+            yield Material(end, model.read(text), speech=speech, voice=voice)
 
 
 def generate(model, layout, materials, **options):
@@ -66,14 +76,16 @@ def assert_same(one, other):
 def test_batch_equals_alone(model, store, layout):
     materials = list(requests(model, store, layout))
     for material, together in zip(materials, generate(model, layout, materials, seed=5), strict=True):
-        assert together.steps or together.ids or layout == "asr"
+        assert together.steps or together.ids or layout in WRITING
         assert_same(together, *generate(model, layout, [material], seed=5))
 
 
 def test_rows_that_join_a_running_batch_equal_alone(model, store, monkeypatch):
-    scripts = [list(LAYOUTS[layout](each)) for layout in LAYOUTS for each in list(requests(model, store, layout))[:2]]
+    scripts = [
+        list(LAYOUTS[layout](each)) for layout in FRAME_LAYOUTS for each in list(requests(model, store, layout))[:2]
+    ]
     alone = [model.generate([script])[0] for script in scripts]
-    monkeypatch.setattr("vocable.pipelines.model._ROWS", 3)
+    monkeypatch.setattr("vocable.pipelines.model.base._ROWS", 3)
     for together, expected in zip(model.generate(scripts), alone, strict=True):
         assert_same(together, expected)
 
@@ -93,6 +105,7 @@ def test_packed_equals_separate(model, store, layout, training):
     sequences = []
     for number, material in enumerate(requests(model, store, layout)):
         steps = torch.cat([model.lm.space.steps(store[index].tokens) for index in (number, number + 1)])
+        material = replace(material, words=model.read(TEXTS[number]))
         shares = [len(part) for part in np.array_split(range(len(steps)), len(material.words))]
         transcript = model.vocabulary.write(TEXTS[number], "en")
         sequences.append(teach(layout, replace(material, speech=steps, word_steps=shares, transcript=transcript)))
@@ -112,7 +125,7 @@ def test_cached_equals_teacher_forced(model, store, layout):
     material = list(requests(model, store, layout))[1]
     parts = list(LAYOUTS[layout](material))
     (output,) = model.generate([parts], seed=9)
-    if layout == "asr":
+    if layout in WRITING:
         material = replace(material, transcript=output.ids)
     else:
         ends = [n + 1 for n, part in enumerate(parts) if isinstance(part, Speak)]
@@ -121,7 +134,7 @@ def test_cached_equals_teacher_forced(model, store, layout):
     sequence = teach(layout, material)
     with torch.no_grad():
         hidden = model.lm.hidden(pack([sequence]), Packing([len(sequence)], model.lm.device))
-        if layout == "asr":
+        if layout in WRITING:
             writable = torch.tensor(model.vocabulary.writable)
             best = writable[model.lm.backbone.logits(hidden[list(sequence.text_targets)])[:, writable].argmax(-1)]
             expected = list(sequence.text_targets.values())[: None if output.stop_reason == "stop" else -1]

@@ -15,6 +15,7 @@ from corpus import (
     micro_arguments,
     read_rows,
     train_codec,
+    train_taslm,
     train_taste,
     write_manifest,
 )
@@ -238,6 +239,23 @@ def test_each_stage_of_taste_equals_one_process_with_the_same_codebooks_on_both_
         assert len(first[stage]) == 2 and first[stage] == second[stage]
         assert_same_weights(tmp_path / stage, tmp_path / f"alone-{stage}", 1e-4)
         assert_same_metrics(tmp_path / stage, tmp_path / f"alone-{stage}", 1e-3)
+
+
+def test_a_taslm_and_its_distillation_equal_one_process(root, word_store, chat_model, tmp_path):
+    """A step has one clip or two, so a rank may have none, and each head meets both stages."""
+    jobs = {}
+    for head in ("codes", "gaussian"):
+        settings = {"head": head, "train.batch_seconds": 2.4, "train.steps": 6}
+        train_taslm(word_store, chat_model, tmp_path / head, settings)
+        for stage in ("zero2", "zero3"):
+            layout = {"train.strategy": stage, "train.deepspeed": str(root / "zero.json")}
+            layout["train.activation_checkpointing"] = head == "codes"
+            options = {"store": str(word_store), "backbone": chat_model, "out": str(tmp_path / f"{head}-{stage}")}
+            jobs[f"{head}-{stage}"] = "taslm", options | {"settings": settings | layout}
+    assert all(report["distillation"] > 0 for report in on_two_ranks(jobs, tmp_path)[0].values())
+    for name in jobs:
+        assert_same_weights(tmp_path / name, tmp_path / name.partition("-")[0], 1e-5)
+        assert_same_metrics(tmp_path / name, tmp_path / name.partition("-")[0], 1e-5)
 
 
 def test_the_deepspeed_launcher_runs_the_command_line(root, job, results):

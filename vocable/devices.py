@@ -35,7 +35,7 @@ def moved(batch: T, device: torch.device) -> T:
     given: Any = batch
     if is_dataclass(batch):
         return replace(given, **{name: moved(value, device) for name, value in vars(batch).items()})
-    return given.to(device) if torch.is_tensor(batch) else batch
+    return given.to(device, non_blocking=device.type == "cuda") if torch.is_tensor(batch) else batch
 
 
 @cache

@@ -27,6 +27,7 @@ AudioOut = Annotated[Path, Option(help="A .wav, .flac, .mp3, .ogg or .opus file.
 Voice = Annotated[Path | None, Option(help="A recording of the voice to speak in.")]
 Language = Annotated[str | None, Option(help="A tag such as en, de or zh.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+Temperature = Annotated[float | None, Option(help="How much the speech varies. By default the head's own.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default CUDA if there is one.")]
 Precision = Annotated[str, Option(help="fp32 or bf16.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
@@ -34,7 +35,7 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON objec
 
 @app.command()
 def demo(
-    kind: Annotated[str | None, Argument(help="'taste' edits a sentence. By default a model speaks.")] = None,
+    kind: Annotated[str | None, Argument(help="'taste' edits and answers. By default a model speaks.")] = None,
     out: Annotated[Path, Option(help="The folder for the corpus, the run and the speech.")] = Path("vocable-demo"),
     seed: Seed = 0,
     device: Device = None,
@@ -46,7 +47,9 @@ def demo(
         summary = (
             f"Before: {result['text']} ({result['before']})\n"
             f"After, as Whisper hears it: {result['heard']} ({result['after']})\n"
-            f"Try your own: vocable edit {result['tokenizer']} {result['before']}"
+            f"Asked: {result['question']} ({result['asked']})\n"
+            f"Answered: {result['answer']} ({result['answered']})\n"
+            f"Try your own: vocable answer {result['model']} question.wav --out answer.wav"
         )
         _show(result, as_json, summary)
         return
@@ -142,7 +145,7 @@ def speak(
     out: AudioOut,
     voice: Voice = None,
     language: Language = None,
-    temperature: Annotated[float | None, Option(help="How much the speech varies. By default the head's own.")] = None,
+    temperature: Temperature = None,
     layout: Annotated[str | None, Option(help="interleaved or tts, for a model trained on both.")] = None,
     seed: Seed = 0,
     device: Device = None,
@@ -168,8 +171,77 @@ def transcribe(
 
 
 @app.command()
+def answer(
+    model: Model,
+    audio: Annotated[Path, Argument(help="The spoken question.")],
+    out: Annotated[Path | None, Option(help="The spoken answer. Without it, the answer is only printed.")] = None,
+    voice: Voice = None,
+    system: Annotated[str | None, Option(help="A system prompt, for a TASLM.")] = None,
+    max_tokens: Annotated[int | None, Option(help="The longest answer, in text tokens.")] = None,
+    temperature: Temperature = None,
+    seed: Seed = 0,
+    device: Device = None,
+    precision: Precision = "fp32",
+    as_json: Json = False,
+) -> None:
+    """Answer a spoken question, in text and aloud."""
+    if out:
+        _check_audio_out(out, audio, voice)
+    loaded = vocable.load(model, device, precision)
+    if out and "qa" in loaded.tasks and not loaded.speaks_answers:
+        raise vocable.VocableError("This model has only learnt to write its answers. Leave out --out.")
+    given = loaded.answer(audio, voice, seed, system=system, max_tokens=max_tokens, temperature=temperature)
+    result = {"question": given.question, "text": given.text, "stop_reason": given.stop_reason}
+    if out and given.audio:
+        if not given.audio.seconds:
+            raise vocable.VocableError(f"There is nothing that the model can speak in its answer, {given.text!r}.")
+        given.audio.save(out)
+        result |= {"out": str(out), "seconds": given.audio.seconds}  # type: ignore[dict-item]
+    _show(result, as_json, given.text)
+
+
+@app.command("continue")
+def continue_speech(
+    model: Model,
+    audio: Annotated[Path, Argument(help="The speech to go on from.")],
+    out: AudioOut,
+    seconds: Annotated[float | None, Option(help="About how long to go on, at least. By default 3.")] = None,
+    words: Annotated[int | None, Option(help="The same in words, for a TASLM.")] = None,
+    with_prompt: Annotated[bool, Option("--with-prompt", help="Begin with the prompt, spoken again.")] = False,
+    temperature: Temperature = None,
+    text_temperature: Annotated[float | None, Option(help="How much a TASLM's words vary. By default 0.7.")] = None,
+    seed: Seed = 0,
+    device: Device = None,
+    precision: Precision = "fp32",
+    as_json: Json = False,
+) -> None:
+    """Go on speaking from where a recording ends."""
+    _check_audio_out(out, audio)
+    options: dict[str, Any] = {"temperature": temperature, "text_temperature": text_temperature}
+    loaded = vocable.load(model, device, precision)
+    more = loaded.continue_speech(audio, seed, seconds=seconds, words=words, with_prompt=with_prompt, **options)
+    more.audio.save(out)
+    texts = {} if more.text is None else {"prompt": more.prompt, "text": more.text}
+    _show({**texts, "out": str(out), "seconds": more.audio.seconds, "stop_reason": more.stop_reason}, as_json)
+
+
+@app.command()
+def score(
+    model: Model,
+    audio: Path,
+    text: Annotated[str | None, Option(help="The transcript. By default the recording is transcribed.")] = None,
+    device: Device = None,
+    precision: Precision = "fp32",
+    as_json: Json = False,
+) -> None:
+    """Say how likely a model finds a recording's words, and apart from them its sound."""
+    found = vocable.load(model, device, precision).score(audio, text)
+    _show({"text_score": found.text, "speech_score": found.speech}, as_json)
+
+
+@app.command()
 def edit(
-    tokenizer: Annotated[str, Argument(help="A TASTE tokenizer.")],
+    editor: Annotated[str, Argument(help="A TASTE tokenizer, or a TASLM.")],
     audio: Path,
     out: Annotated[Path | None, Option(help="The edited recording. A .wav or .flac file keeps the rest exact.")] = None,
     text: Annotated[str | None, Option(help="The transcript. By default the recording is transcribed.")] = None,
@@ -191,9 +263,7 @@ def edit(
     if asked and out:
         _check_audio_out(out, audio, donor)
     options: dict[str, Any] = {"replace": replace, "at": at, "to": to, "donor": donor, "words": words, "seed": seed}
-    edited = vocable.edit(
-        tokenizer, audio, text, **options, resynthesize=resynthesize, device=device, precision=precision
-    )
+    edited = vocable.edit(editor, audio, text, **options, resynthesize=resynthesize, device=device, precision=precision)
     if not (asked and out):
         lines = (f"{n:4} {start:8.2f} {end:8.2f}  {word}" for n, (start, end, word) in enumerate(edited.words, 1))
         _show({"words": edited.words}, as_json, "\n".join(lines))
@@ -208,7 +278,7 @@ def edit(
 def evaluate(
     target: Annotated[str, Argument(help="A model or a tokenizer.")],
     data: Data,
-    task: Annotated[str | None, Option(help="A model's: tts or asr. By default the first that it can do.")] = None,
+    task: Annotated[str | None, Option(help="A model's: tts, asr or qa. By default the first that it can do.")] = None,
     out: Annotated[Path | None, Option(help="A folder for each utterance's result and speech.")] = None,
     language: Language = None,
     judge: Annotated[str | None, Option(help="A Whisper to listen, or 'none'. By default whisper-base.")] = None,
@@ -218,7 +288,7 @@ def evaluate(
     precision: Precision = "fp32",
     as_json: Json = False,
 ) -> None:
-    """Measure a model's error rate, or a tokenizer's quality, phonetic content and speed."""
+    """Measure a model's error rate or accuracy, or a tokenizer's quality, phonetic content and speed."""
     options: dict[str, Any] = {
         "language": language,
         "judge": judge,

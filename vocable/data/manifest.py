@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,15 @@ class Utterance:
     characters: tuple[Timed, ...] | None
     phones: tuple[Timed, ...] | None
     where: str  # the file and line, for messages
+    answers: tuple[str, ...] = ()  # to a question. The first is taught, and any of them is correct.
+    answer_audio: Path | None = None
+    answer_words: tuple[Timed, ...] | None = None
+
+    @property
+    def spoken_answer(self) -> "Utterance | None":
+        if self.answer_audio is None:
+            return None
+        return replace(self, audio=self.answer_audio, text=self.answers[0], words=self.answer_words, answer_audio=None)
 
 
 @contextmanager
@@ -85,13 +94,28 @@ def _fields(line: str) -> dict[str, Any]:
 
 
 def _utterance(row: dict[str, Any], folder: Path, language: str | None, where: str) -> Utterance:
-    audio, text, named = _string(row, "audio"), _string(row, "text"), _string(row, "language")
+    audio, text, named = (
+        _string(row, "audio"),
+        _string(row, "text") or _string(row, "question"),
+        _string(row, "language"),
+    )
     if audio is None:
         raise VocableError("The row has no 'audio'. Give the recording's path, relative to the manifest.")
     language = language_tag(named) if named else language or _assume_english(text or "")
     words, characters, phones = (_timed(row, key) for key in ("words", "characters", "phones"))
     name, speaker = _string(row, "id") or audio, _string(row, "speaker")
-    return Utterance(name, folder / audio, text, speaker, language, words, characters, phones, where)
+    return Utterance(
+        name, folder / audio, text, speaker, language, words, characters, phones, where, *_answer(row, folder)
+    )
+
+
+def _answer(row: dict[str, Any], folder: Path) -> tuple[tuple[str, ...], Path | None, tuple[Timed, ...] | None]:
+    given = row["answer"] if isinstance(row.get("answer"), list) else [row.get("answer")]
+    texts = (_string({"answer": str(each) if isinstance(each, float) else each}, "answer") for each in given)
+    answers, audio = tuple(filter(None, texts)), _string(row, "answer_audio")
+    if audio and not answers:
+        raise VocableError("The row has 'answer_audio' but no 'answer'. Give the answer's text too.")
+    return answers, folder / audio if audio else None, _timed(row, "answer_words")
 
 
 def _assume_english(text: str) -> str:
@@ -118,7 +142,9 @@ def _timed(row: dict[str, Any], key: str) -> tuple[Timed, ...] | None:
     try:
         marks = tuple((float(start), float(end), str(label)) for start, end, label in row[key])
     except (TypeError, ValueError) as error:
-        raise VocableError(f"'{key}' must be a list of [start_seconds, end_seconds, {key[:-1]}].") from error
+        raise VocableError(
+            f"'{key}' must be a list of [start_seconds, end_seconds, {key.removeprefix('answer_')[:-1]}]."
+        ) from error
     previous = 0.0
     for start, end, label in marks:
         if not previous <= start <= end < math.inf:

@@ -36,6 +36,15 @@ _WITNESSES = 3  # for each trait, so that one is left when others are held out o
 
 
 @dataclass(frozen=True)
+class Reply:
+    """The answer to an example. The first of `texts` is taught, and is what `tokens` say if it was recorded."""
+
+    texts: Sequence[str]
+    tokens: Tokens | None = None
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
 class Example:
     """One tokenized recording. `copy` is 0 for the recording itself and counts its augmented copies from 1.
 
@@ -51,6 +60,16 @@ class Example:
     copy: int = 0
     characters: Sequence[Timed] = ()
     phones: Sequence[Timed] = ()
+    answer: Reply | None = None
+
+    @property
+    def texts(self) -> list[str]:
+        """All that a model may have to read or write of it."""
+        return [text for text in (self.text, self.answer and self.answer.texts[0]) if text]
+
+    @property
+    def recordings(self) -> list[Tokens]:
+        return [self.tokens, *([self.answer.tokens] if self.answer and self.answer.tokens else [])]
 
 
 @dataclass
@@ -100,17 +119,20 @@ def write_shard(path: Path, examples: Sequence[Example]) -> None:
         "keys": torch.tensor([stable_hash(example.id) for example in examples]),
         "speakers": torch.tensor([speaker_key(example.speaker) for example in examples]),
         "copies": torch.tensor([example.copy for example in examples], dtype=torch.int16),
-        "seconds": torch.tensor([example.seconds for example in examples], dtype=torch.float32),
-        "offsets": torch.tensor([0, *(example.tokens.steps for example in examples)]).cumsum(0),
+        "seconds": torch.tensor(
+            [e.seconds + (e.answer.seconds if e.answer else 0) for e in examples], dtype=torch.float32
+        ),
+        "offsets": torch.tensor([0, *(sum(each.steps for each in e.recordings) for e in examples)]).cumsum(0),
         "row_offsets": torch.tensor([0, *map(len, rows)]).cumsum(0),
         "rows": torch.frombuffer(bytearray().join(rows), dtype=torch.uint8),
     }
-    if codes := [e.tokens.codes for e in examples if e.tokens.codes is not None]:
+    recordings = [tokens for example in examples for tokens in example.recordings]
+    if codes := [tokens.codes for tokens in recordings if tokens.codes is not None]:
         # Latents follow from codes by `dequantize`, and would take a hundred times the space.
         joined = torch.cat(codes)
         tensors["codes"] = joined.short() if joined.max() < 2**15 else joined.int()
     else:
-        joined = torch.cat([e.tokens.latents for e in examples if e.tokens.latents is not None])
+        joined = torch.cat([tokens.latents for tokens in recordings if tokens.latents is not None])
         tensors["latents"] = half if torch.equal(half := joined.half(), joined) else joined
     firsts: dict[str, int] = {}
     for row, example in enumerate(examples):
@@ -155,26 +177,27 @@ def _traits(example: Example) -> set[str]:
     else:
         lack = "too few steps" if len(words) > example.tokens.steps else "nothing"
     labels = {f"{kind} {label}" for kind in _MARKS for _, _, label in getattr(example, kind)}
-    return labels | {f"{example.language} {trait}" for trait in {*(example.text or ""), lack}}
+    if answer := example.answer:
+        labels.add(
+            "written answer" if not answer.tokens else "timed answer" if answer.tokens.words else "spoken answer"
+        )
+    return labels | {f"{example.language} {trait}" for trait in {*"".join(example.texts), lack}}
 
 
 def _describe(example: Example) -> dict[str, Any]:
-    tokens = example.tokens
     marks = {kind: [(round(a, 4), round(b, 4), label) for a, b, label in getattr(example, kind)] for kind in _MARKS}
+    about = {"id": example.id, "text": example.text, "speaker": example.speaker, "language": example.language}
+    row = {kind: each for kind, each in marks.items() if each} | about | _describe_tokens(example.tokens)
+    if answer := example.answer:
+        spoken = _describe_tokens(answer.tokens) | {"steps": answer.tokens.steps} if answer.tokens else {}
+        row["answer"] = {"texts": list(answer.texts), "seconds": answer.seconds, **spoken}
+    return row
+
+
+def _describe_tokens(tokens: Tokens) -> dict[str, Any]:
     voice = {} if tokens.speaker is None else {"voice": tokens.speaker.tolist()}
-    return (
-        {kind: each for kind, each in marks.items() if each}
-        | voice
-        | {
-            "id": example.id,
-            "text": example.text,
-            "speaker": example.speaker,
-            "language": example.language,
-            "num_samples": tokens.num_samples,
-            "words": tokens.words,
-            "word_times": None if tokens.word_times is None else tokens.word_times.double().round(decimals=4).tolist(),
-        }
-    )
+    times = None if tokens.word_times is None else tokens.word_times.double().round(decimals=4).tolist()
+    return voice | {"num_samples": tokens.num_samples, "words": tokens.words, "word_times": times}
 
 
 @lru_cache(_OPEN_SHARDS)
@@ -193,6 +216,7 @@ def _reading(folder: Path) -> Iterator[None]:
 
 class Store(Dataset[Example]):
     """A prepared corpus. `keys`, `speakers`, `copies` and `seconds` are arrays with an entry for each example.
+    Those seconds include a recorded answer's.
 
     `by_speaker` lists the examples speaker by speaker. `witnesses` is a few that between them have every language,
     character and label, and lack whatever any example lacks: they stand in for a pass over a large store.
@@ -233,23 +257,35 @@ class Store(Dataset[Example]):
             shard = _open(shard_path(self._root, self.index.shards[number]), self._made)
         row = index - int(self._starts[number])
 
-        def cut(name: str, offsets: str, part: slice = steps) -> torch.Tensor:
-            places = range(*shard.get_slice(offsets)[row : row + 2].tolist())[part]
-            return shard.get_slice(name)[places.start : places.stop]
+        def places(offsets: str) -> range:
+            return range(*shard.get_slice(offsets)[row : row + 2].tolist())
 
-        values = json.loads(cut("rows", "row_offsets", slice(None)).numpy().tobytes())
-        has_codes = "codes" in shard.keys()  # noqa: SIM118
-        words, times = values.pop("words"), values.pop("word_times")
-        tokens = Tokens(
-            codes=cut("codes", "offsets").long() if has_codes else None,
-            latents=None if has_codes else cut("latents", "offsets").to(torch.float32, copy=True),
-            num_samples=values.pop("num_samples"),
-            fingerprint=self.index.fingerprint,
-            words=None if words is None else tuple(words),
-            word_times=None if times is None else torch.tensor(times),
-            speaker=torch.tensor(values.pop("voice")) if "voice" in values else None,
-        )
-        return Example(**values, tokens=tokens, seconds=float(self.seconds[index]), copy=int(self.copies[index]))
+        def cut(name: str, own: range) -> torch.Tensor:
+            return shard.get_slice(name)[own.start : own.stop]
+
+        def tokens(about: dict[str, Any], own: range) -> Tokens:
+            has_codes = "codes" in shard.keys()  # noqa: SIM118
+            words, times = about.pop("words"), about.pop("word_times")
+            return Tokens(
+                codes=cut("codes", own).long() if has_codes else None,
+                latents=None if has_codes else cut("latents", own).to(torch.float32, copy=True),
+                num_samples=about.pop("num_samples"),
+                fingerprint=self.index.fingerprint,
+                words=None if words is None else tuple(words),
+                word_times=None if times is None else torch.tensor(times),
+                speaker=torch.tensor(about.pop("voice")) if "voice" in about else None,
+            )
+
+        values, own = json.loads(cut("rows", places("row_offsets")).numpy().tobytes()), places("offsets")
+        seconds = float(self.seconds[index])
+        if answer := values.get("answer"):  # Its steps follow the question's.
+            count = answer.get("steps")
+            values["answer"] = Reply(
+                answer["texts"], tokens(answer, own[-count:]) if count else None, answer["seconds"]
+            )
+            own, seconds = own[:-count] if count else own, seconds - answer["seconds"]
+        values["tokens"] = tokens(values, own[steps])
+        return Example(**values, seconds=seconds, copy=int(self.copies[index]))
 
     @property
     def originals(self) -> np.ndarray:

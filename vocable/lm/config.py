@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 
 from vocable.errors import VocableError
+from vocable.lm.fusion import AlignedConfig
 from vocable.lm.heads.codes import CodesConfig
 from vocable.lm.heads.flow import FlowConfig
 from vocable.lm.heads.gaussian import GaussianConfig
@@ -21,6 +22,8 @@ class LayoutWeights:
     tts: float = bounded(0.0, 0)
     asr: float = bounded(0.0, 0)
     speech: float = bounded(0.0, 0)
+    qa: float = bounded(0.0, 0)
+    aligned: float = bounded(0.0, 0)
 
     @property
     def trained(self) -> dict[str, float]:
@@ -46,6 +49,7 @@ class ModelConfig:
     layouts: LayoutWeights = field(default_factory=LayoutWeights)
     voice: VoiceConfig = field(default_factory=VoiceConfig)
     speech: SpeechConfig = field(default_factory=SpeechConfig)
+    aligned: AlignedConfig = field(default_factory=AlignedConfig)
     codes: CodesConfig = field(default_factory=CodesConfig)
     gaussian: GaussianConfig = field(default_factory=GaussianConfig)
     flow: FlowConfig = field(default_factory=FlowConfig)
@@ -53,7 +57,17 @@ class ModelConfig:
     @property
     def writes(self) -> bool:
         """Whether any trained layout has text targets."""
-        return "asr" in self.layouts.trained
+        return bool(self.layouts.asr or self.layouts.qa or self.by_word)
+
+    @property
+    def by_word(self) -> bool:
+        """Whether steps are words, as in a TASLM."""
+        return bool(self.layouts.aligned)
+
+    @property
+    def answers_by(self) -> str:
+        """The layout in which `qa` speaks its answers."""
+        return "interleaved" if self.layouts.interleaved else "tts"
 
     def check(self) -> None:
         """Refuse settings that contradict each other."""
@@ -64,12 +78,25 @@ class ModelConfig:
                 "A backbone made from scratch has no text tokens of its own. "
                 "Set backbone= to a pretrained model, or text.kind=sentencepiece."
             )
+        if self.by_word and len(self.layouts.trained) > 1:
+            other = next(iter(self.layouts.trained))
+            raise VocableError(f"layouts.aligned reads words and layouts.{other} frames. Set one of them to 0.")
+        if self.by_word and self.text.kind != "backbone":
+            raise VocableError("layouts.aligned adapts a text model. Set backbone= to one, and text.kind=backbone.")
+        if self.by_word and self.head == "gaussian" and self.gaussian.postnet_layers:
+            raise VocableError("A word's code is final once it is sampled. Set gaussian.postnet_layers=0.")
 
     def check_tokenizer(self, tokenizer: Tokenizer) -> None:
         """Refuse settings that ask for more than the tokenizer has."""
         spec, name = tokenizer.spec, tokenizer.name
-        if not spec.frame_rate:
-            raise VocableError(f"The steps of '{name}' are words, and the layouts need frames. Use another tokenizer.")
+        if not (spec.frame_rate or self.by_word):
+            raise VocableError(
+                f"The steps of '{name}' are words. Train a taslm preset on it, or use another tokenizer."
+            )
+        if spec.frame_rate and self.by_word:
+            raise VocableError(
+                f"The steps of '{name}' are frames, and layouts.aligned needs words. Set tokenizer= to a trained TASTE."
+            )
         if self.head == "codes" and not spec.levels:
             raise VocableError(f"'{name}' has no codes. Use head=flow or head=gaussian.")
         if self.head == "codes" and (self.codes.levels or 0) > spec.levels:

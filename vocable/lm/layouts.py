@@ -1,10 +1,12 @@
 """Tasks as layouts. Each is written once, as a list of parts: training fills them in, and generation follows them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Sequence as Many
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
+from vocable.lm.parts import Compose, Given, Part, Say, Speak, Write
 from vocable.lm.sequence import NO_TEXT, Marker, Sequence
 
 
@@ -19,52 +21,14 @@ class Material:
     word_steps: list[int] | None = None  # how many steps of `speech` each word has
     voice: Tensor | None = None
     order: list[int] | None = None  # of the words in `interleaved`, if not as written
-
-
-@dataclass(frozen=True)
-class Given:
-    """Text ids or speech steps that the model is handed."""
-
-    content: list[int] | Tensor
-    marker: Marker
-
-    def add_to(self, sequence: Sequence) -> None:
-        if isinstance(self.content, Tensor):
-            sequence.add_speech(self.content, self.marker)
-        else:
-            sequence.add_text(self.content, self.marker)
-
-
-@dataclass(frozen=True)
-class Speak:
-    """At least one speech step, until the stop head fires on the last."""
-
-    steps: Tensor | None
-    ids: int | None  # how many text ids are being spoken, which bounds the length
-
-    def add_to(self, sequence: Sequence) -> None:
-        assert self.steps is not None
-        cue, first, count = len(sequence) - 1, len(sequence.speech_at), len(self.steps)
-        sequence.add_speech(self.steps, Marker.SPEAK)
-        sequence.speech_targets |= {cue + i: first + i for i in range(count)}
-        sequence.stop_targets |= {cue + i: i == count for i in range(1, count + 1)}
-
-
-@dataclass(frozen=True)
-class Write:
-    """Text ids, until the end id."""
-
-    ids: list[int] | None
-    end_id: int
-    steps: int  # how many speech steps are being transcribed, which bounds the length
-
-    def add_to(self, sequence: Sequence) -> None:
-        assert self.ids is not None
-        sequence.text_targets |= dict(enumerate([*self.ids, self.end_id], len(sequence) - 1))
-        sequence.add_text(self.ids, Marker.WRITE)
-
-
-Part = Given | Speak | Write
+    question: "Material | None" = None  # to which all the rest is the answer
+    spoken_by: str = "tts"  # the layout of an answer's speech in `qa`
+    limit: int | None = None  # the most ids of an answer, or the steps wanted of a continuation
+    # For `aligned`:
+    opening: list[int] = field(default_factory=list)  # unspoken ids before the words
+    labelled: bool = True
+    known: Many[Tensor | None] | None = None  # in place of `speech`, where only some steps are to be sampled
+    then: Compose | None = None
 
 
 def tts(material: Material) -> Iterator[Part]:
@@ -99,7 +63,37 @@ def asr(material: Material) -> Iterator[Part]:
 def speech(material: Material) -> Iterator[Part]:
     """Speech alone."""
     yield _cue(Marker.SPEECH)
-    yield Speak(material.speech, None)
+    yield Speak(material.speech, None, material.limit)
+
+
+def qa(material: Material) -> Iterator[Part]:
+    """A spoken question, the answer's text, and if that is spoken too, a speaking layout."""
+    assert material.question and material.question.speech is not None
+    yield _cue(Marker.QA)
+    yield Given(material.question.speech, Marker.LISTEN)
+    yield _cue(Marker.ANSWER)
+    yield Write(material.transcript, material.end_id, 0, material.limit)
+    if material.words:
+        yield from LAYOUTS[material.spoken_by](material)
+
+
+def aligned(material: Material) -> Iterator[Part]:
+    """Text and a step for each word in lock step, after a question if there is one."""
+    opening, then = material.opening, material.then
+    if question := material.question:
+        yield Given(question.opening, Marker.PLAIN)
+        if question.speech is None:
+            yield Given([each for word in question.words for each in word], Marker.PLAIN)
+        else:
+            yield Say(question.words, question.speech, opening[0], labelled=False)
+            opening = opening[1:]
+    yield Given(opening, Marker.PLAIN)
+    if material.words:
+        steps = material.known or [None] * len(material.words) if material.speech is None else material.speech
+        yield Say(material.words, steps, None if then else material.end_id, material.labelled)
+        then = then and replace(then, before=steps[-1])
+    if then:
+        yield then
 
 
 LAYOUTS: dict[str, Callable[[Material], Iterator[Part]]] = {
@@ -107,14 +101,18 @@ LAYOUTS: dict[str, Callable[[Material], Iterator[Part]]] = {
     "tts": tts,
     "asr": asr,
     "speech": speech,
+    "qa": qa,
+    "aligned": aligned,
 }
+LISTENING = ("asr", "speech")  # the layouts that learn from a question, where the others learn from its answer
 SPEAKING = ("interleaved", "tts")  # the layouts that turn text into speech, the preferred one first
 
 
 def teach(layout: str, material: Material) -> Sequence:
     """The whole sequence of an example, with its targets."""
     sequence = Sequence()
-    for part in LAYOUTS[layout](material):
+    for part in LAYOUTS[layout](material.question or material if layout in LISTENING else material):
+        assert not isinstance(part, Compose)
         part.add_to(sequence)
     return sequence
 

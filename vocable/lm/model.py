@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from vocable.layers.packing import Packing, count_within
 from vocable.lm.config import ModelConfig
+from vocable.lm.fusion import Fusion
 from vocable.lm.heads.base import SpeechHead, Targets
 from vocable.lm.heads.codes import CodesHead
 from vocable.lm.heads.flow import FlowHead
@@ -36,14 +37,17 @@ class SpeechLM(nn.Module):
         if corpus is not None:
             self.space.fit(corpus)
         self.head = _head(config, backbone.width, self.space)
-        self.stop = nn.Linear(backbone.width, 1)
-        self.markers = nn.Embedding(MARKER_SLOTS, backbone.width)
-        self.counts = nn.Embedding(2 * COUNTS, backbone.width)
+        # A TASLM's text says when to stop, and markers would disturb what its backbone knows.
+        self.fusion = Fusion(config.aligned, backbone.width) if config.by_word else None
+        if not self.fusion:
+            self.stop = nn.Linear(backbone.width, 1)
+            self.markers = nn.Embedding(MARKER_SLOTS, backbone.width)
+            self.counts = nn.Embedding(2 * COUNTS, backbone.width)
         self.adapter = nn.Linear(self.space.width, backbone.width, bias=False)
         if corpus is not None:  # These start at the scale of the backbone's own embeddings.
             scale = float(backbone.embed(torch.arange(min(1024, backbone.vocabulary_size))).detach().std())
-            nn.init.normal_(self.markers.weight, std=scale)
-            nn.init.normal_(self.counts.weight, std=scale)
+            for table in () if self.fusion else (self.markers, self.counts):
+                nn.init.normal_(table.weight, std=scale)
             nn.init.normal_(self.adapter.weight, std=scale / self.space.width**0.5)
 
     @property
@@ -57,33 +61,47 @@ class SpeechLM(nn.Module):
         if noise is not None:
             vectors = self.space.corrupt(vectors, noise)
         inputs = self.backbone.embed(text.clamp(min=0)) * (text != NO_TEXT)[:, None]
-        inputs = inputs + self.markers(markers) + self.counts(counts)
-        return self.backbone(inputs.index_add(0, packed.speech_at, self.adapter(vectors).to(inputs.dtype)), packing)
+        speech = self.adapter(vectors).to(inputs.dtype)
+        if self.fusion:
+            inputs = self.fusion(inputs, torch.zeros_like(inputs).index_add(0, packed.speech_at, speech), markers)
+        else:
+            inputs = (inputs + self.markers(markers) + self.counts(counts)).index_add(0, packed.speech_at, speech)
+        return self.backbone(inputs, packing)
 
     def forward(self, packed: Packed, generators: Many[np.random.Generator], train_step: int = 0) -> dict[str, Tensor]:
         """Loss terms, each with one value per target. Each sequence draws noise from its own generator.
 
         In evaluation mode the inputs stay clean, and the speech head's `score` comes too.
         """
+        packing, teacher = Packing(packed.lengths, self.device), None
+        if self.fusion and self.config.aligned.distillation:
+            teacher = self.backbone.teacher(packed.inputs[2].clamp(min=0), packing)
         input_noise = Noise(generators, packed.steps_heard, self.device) if self.training else None
-        hidden = self.hidden(packed, Packing(packed.lengths, self.device), input_noise)
+        hidden = self.hidden(packed, packing, input_noise)
 
         # Each trained head runs even without targets, so that every rank has a gradient for every parameter.
-        terms = {}
-        if self.config.writes:
-            places, ids = packed.text_targets
-            terms["text"] = self.backbone.text_losses(hidden.index_select(0, places), ids)
-
-        places, stops = packed.stop_targets
-        logits = self.stop_logits(hidden.index_select(0, places))
-        stop = F.binary_cross_entropy_with_logits(logits, stops.float(), reduction="none")
-        terms["stop"] = self.config.stop_weight * stop
+        terms = self._text_terms(hidden, packed, teacher) if self.config.writes else {}
+        if not self.fusion:
+            places, stops = packed.stop_targets
+            logits = self.stop_logits(hidden.index_select(0, places))
+            stop = F.binary_cross_entropy_with_logits(logits, stops.float(), reduction="none")
+            terms["stop"] = self.config.stop_weight * stop
 
         places, indices = packed.speech_targets
         hidden, steps, counts = hidden.index_select(0, places), self._steps(packed)[indices], packed.steps_predicted
         earlier = count_within(counts).to(self.device, non_blocking=True)
-        terms |= self.head.loss(hidden, Targets(steps, earlier, Noise(generators, counts, self.device), train_step))
+        speech = self.head.loss(hidden, Targets(steps, earlier, Noise(generators, counts, self.device), train_step))
+        weight = self.config.aligned.speech_weight if self.fusion else 1
+        terms |= {name: weight * term for name, term in speech.items()}
         return terms if self.training else terms | {"score": self.head.score(hidden, steps)}
+
+    def scores(self, packed: Packed) -> tuple[Tensor, Tensor]:
+        """The log-probability of each text target that has a label, and the head's score of each speech target."""
+        hidden = self.hidden(packed, Packing(packed.lengths, self.device))
+        places, ids = packed.text_targets[:, packed.text_targets[1] != NO_TEXT]
+        text = -self.backbone.text_losses(hidden[places], ids)[0]
+        places, indices = packed.speech_targets
+        return text, self.head.score(hidden[places], self._steps(packed)[indices])
 
     def voice_prompt(self, tokens: Tokens) -> Tensor:
         return self.space.steps(tokens)[: voice_steps(self.config, self.space.tokenizer)]
@@ -91,6 +109,16 @@ class SpeechLM(nn.Module):
     def stop_logits(self, hidden: Tensor) -> Tensor:
         """[n]: whether the step just heard was the last."""
         return self.stop(hidden)[:, 0].float()
+
+    def _text_terms(self, hidden: Tensor, packed: Packed, teacher: Tensor | None) -> dict[str, Tensor]:
+        places, ids = packed.text_targets
+        teacher = None if teacher is None else teacher.index_select(0, places)
+        losses = self.backbone.text_losses(hidden.index_select(0, places), ids, teacher)
+        if not self.fusion:
+            return {"text": losses[0]}
+        weight, share = self.config.aligned.text_weight, self.config.aligned.distillation
+        terms = {"text": weight * (1 - share) * losses[0]}
+        return terms if teacher is None else terms | {"distillation": weight * share * losses[1]}
 
     def _steps(self, packed: Packed) -> Tensor:
         if packed.speech is not None:
@@ -102,8 +130,7 @@ class SpeechLM(nn.Module):
 
 def voice_steps(config: ModelConfig, tokenizer: Tokenizer) -> int:
     """How much of a recording's opening serves as a voice prompt."""
-    assert tokenizer.spec.frame_rate
-    return math.ceil(config.voice.seconds * tokenizer.spec.frame_rate)
+    return math.ceil(config.voice.seconds * (tokenizer.spec.frame_rate or 0))
 
 
 def _head(config: ModelConfig, hidden_width: int, space: SpeechSpace) -> SpeechHead:

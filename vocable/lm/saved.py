@@ -35,6 +35,8 @@ class CorpusFacts:
     languages: list[str]  # the commonest first
     steps_per_id: float
     takes_voice: bool
+    speaks_answers: bool = False  # whether `qa` saw any recorded answers
+    voice: list[float] | None = None  # for a tokenizer with speaker vectors, that of the commonest speaker
 
 
 @dataclass(frozen=True)

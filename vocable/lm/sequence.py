@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from collections.abc import Sequence as Many
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
@@ -29,6 +29,11 @@ class Marker(IntEnum):
     SPEAK = 8  # the cue to speak, and the steps spoken
     LISTEN = 9  # a step to transcribe
     WRITE = 10  # the cue to write, and the ids written
+    QA = 11
+    ANSWER = 12  # the cue to answer
+    PLAIN = 13  # in `aligned`, text that nobody speaks
+    UNHEARD = 14  # an id of the first word, before which no step was heard
+    ALIGNED = 15  # an id beside the step of the word before
 
 
 @dataclass
@@ -43,7 +48,7 @@ class Sequence:
     text: list[int] = field(default_factory=list)
     speech_at: list[int] = field(default_factory=list)
     speech: list[Tensor] = field(default_factory=list)
-    text_targets: dict[int, int] = field(default_factory=dict)
+    text_targets: dict[int, int] = field(default_factory=dict)  # NO_TEXT where only a teacher gives the target
     stop_targets: dict[int, bool] = field(default_factory=dict)
     speech_targets: dict[int, int] = field(default_factory=dict)  # the target's index among this sequence's steps
 
@@ -63,6 +68,12 @@ class Sequence:
         self.counts += [COUNTS + count for count in _count(earlier, len(steps))]
         self.text += [NO_TEXT] * len(steps)
 
+    def add_aligned(self, ids: Many[int], step: Tensor | None) -> None:
+        if step is not None:
+            self.speech_at += range(len(self), len(self) + len(ids))
+            self.speech.append(step.expand(len(ids), -1))
+        self.add_text(ids, Marker.UNHEARD if step is None else Marker.ALIGNED)
+
 
 def _count(first: int, length: int) -> list[int]:
     return [min(count, COUNTS - 1) for count in range(first, first + length)]
@@ -81,11 +92,6 @@ class Packed:
     text_targets: Tensor
     stop_targets: Tensor
     speech_targets: Tensor  # whose targets index `speech`
-
-    def to(self, device: torch.device) -> "Packed":
-        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-        moved: dict[str, Any] = {name: tensor.to(device, non_blocking=True) for name, tensor in tensors.items()}
-        return replace(self, **moved)
 
 
 def pack(sequences: Many[Sequence]) -> Packed:

@@ -93,12 +93,16 @@ class SpeechSpace(nn.Module):
             return values[:, : self.levels].to(self.mean.device)
         return _multiply(self._latents(values) - self.mean, self.project)
 
+    def codes(self, steps: Tensor) -> Tensor:
+        """The tokenizer's codes that are nearest to `steps`."""
+        return steps if self.levels else self.tokenizer.quantize(self._restored(steps))
+
     def tokens(self, steps: Tensor) -> Tokens:
         hop = self.tokenizer.spec.hop
         assert hop
         return Tokens(
             codes=steps.cpu() if self.levels else None,
-            latents=None if self.levels else (_multiply(steps, self.restore) + self.mean).cpu(),
+            latents=None if self.levels else self._restored(steps).cpu(),
             num_samples=len(steps) * hop,
             fingerprint=self.tokenizer.fingerprint,
         )
@@ -112,6 +116,9 @@ class SpeechSpace(nn.Module):
         if config.offset:
             vectors = vectors + config.offset * noise.shared(self.width)
         return vectors * (noise.uniform(1) >= config.dropout) if config.dropout else vectors
+
+    def _restored(self, steps: Tensor) -> Tensor:
+        return _multiply(steps, self.restore) + self.mean
 
     def _latents(self, values: Tensor) -> Tensor:
         return (values if values.is_floating_point() else self.tokenizer.dequantize(values)).to(self.mean)

@@ -16,12 +16,12 @@ from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 from vocable.files import read_json
 from vocable.text import base_language, is_spaced
 from vocable.text.numbers import spell_if_possible
+from vocable.text.signs import ENGLISH_SIGNS
 from vocable.text.words import SYMBOL, fold, tidy
 
 logger = logging.getLogger(__name__)
 
 _SPELLINGS = ("openai/whisper-base", "normalizer.json")  # British to American; the same in every Whisper
-_ENGLISH_SIGNS = {"+": "plus", "=": "equals", "&": "and", "%": "percent", "×": "times", "÷": "divided by", "@": "at"}
 _RATE_NAMES = {"word": "wer", "character": "cer"}
 _SCALE = "(?:hundred|thousand|million|billion)"
 _BELOW_HUNDRED = r"(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|\w+ty)"
@@ -56,7 +56,7 @@ class ErrorRates:
 def count_errors(reference: str, hypothesis: str, language: str) -> Errors:
     """Substitutions, deletions and insertions: of words, or of characters in a script without spaces."""
     spaced = is_spaced(language)
-    words = _normalise(reference, language), _normalise(hypothesis, language)
+    words = normalise(reference, language), normalise(hypothesis, language)
     wanted, heard = words if spaced else (list("".join(side)) for side in words)
     edits = jiwer.process_words(" ".join(wanted), " ".join(heard))
     return Errors(
@@ -64,7 +64,7 @@ def count_errors(reference: str, hypothesis: str, language: str) -> Errors:
     )
 
 
-def _normalise(text: str, language: str) -> list[str]:
+def normalise(text: str, language: str) -> list[str]:
     """The words of `text`, without case or punctuation and with numbers spelled."""
     text = regex.sub(r"[\p{Cf}\p{Variation_Selector}]", "", tidy(text))
     text = fold(spell_if_possible(text, language), language)
@@ -78,7 +78,7 @@ def _normalise(text: str, language: str) -> list[str]:
 def _normalise_english(text: str) -> str:
     # Whisper's normaliser would drop all that is in brackets, and these signs.
     text = regex.sub(r"[][()<>]", " ", text)
-    for sign, word in _ENGLISH_SIGNS.items():
+    for sign, word in ENGLISH_SIGNS.items():
         text = text.replace(sign, f" {word} ")
     text = regex.sub(rf"\ba (?={_SCALE}\b)", "one ", _whisper_normaliser()(text))
     return regex.sub(rf"(?<=\b{_SCALE}) and(?= {_BELOW_HUNDRED}\b)", "", text)

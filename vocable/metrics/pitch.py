@@ -13,7 +13,7 @@ _VOICED_BELOW = 0.2  # of the normalised difference
 _LEAST_FRAMES = 20
 
 
-def pitch(wave: np.ndarray, sample_rate: int) -> np.ndarray:
+def pitch(wave: np.ndarray, sample_rate: int, voiced_below: float = _VOICED_BELOW) -> np.ndarray:
     """Hz at each 10 ms, and NaN where the sound is not periodic."""
     size, longest = round(_WINDOW_SECONDS * sample_rate), sample_rate // _LOWEST_HZ
     padded = np.pad(wave.astype(np.float64), (size // 2, size + longest))
@@ -23,7 +23,7 @@ def pitch(wave: np.ndarray, sample_rate: int) -> np.ndarray:
     energy = energy[:, size:] - energy[:, : longest + 1]
     difference = (energy[:, :1] + energy - 2 * np.fft.irfft(spectra, size + longest)[:, : longest + 1])[:, 1:] + 1e-9
     normalised = difference * np.arange(1, longest + 1) / difference.cumsum(1)
-    dips = (normalised[:, :-1] < _VOICED_BELOW) & (np.diff(normalised) >= 0)
+    dips = (normalised[:, :-1] < voiced_below) & (np.diff(normalised) >= 0)
     dips[:, : sample_rate // _HIGHEST_HZ] = False
     return np.where(dips.any(1), sample_rate / (1 + dips.argmax(1)), np.nan)
 

@@ -28,6 +28,8 @@ Layer = Mapping[str, Any]
 _FREE_AFTER_INIT = (
     *("tokenizer", "language", "max_seconds", "stop_weight", "layouts.", "voice."),
     *("speech.noise", "speech.offset", "speech.dropout", "flow.draws", "flow.steps", "flow.temperature"),
+    *("aligned.distillation", "aligned.text_weight", "aligned.speech_weight", "aligned.dialogues", "aligned.chat_"),
+    *("gaussian.l1_", "gaussian.l2_"),
     *("gaussian.kl_", "gaussian.flux_", "gaussian.temperature", "codes.train_", "codes.temperature", "codes.top_k"),
 )
 
@@ -67,6 +69,11 @@ class RunConfig(ModelConfig):
         super().check()
         if self.tune != "full" and self.backbone == SCRATCH and not self.init:
             raise VocableError(f"tune={self.tune} would leave the backbone random. Set backbone= or init=.")
+        if self.by_word and self.aligned.distillation and self.tune == "full":
+            raise VocableError(
+                "Distillation needs the backbone as it was, and tune=full changes that. "
+                "Set tune=lora or aligned.distillation=0."
+            )
 
 
 @dataclass
@@ -173,6 +180,8 @@ def _check_inherited(config: RunConfig, parent: ModelConfig) -> None:
     for key, value in flatten(asdict(parent)).items():
         if given[key] != value and not key.startswith(_FREE_AFTER_INIT):
             raise VocableError(f"{config.init} has {key}={value}, and its weights need that. Leave {key} out.")
+    if config.by_word != parent.by_word:
+        raise VocableError(f"{config.init} has layouts.aligned={parent.layouts.aligned:g}. Leave the layouts out.")
 
 
 def _preset(name: str) -> list[dict[str, Any]]:

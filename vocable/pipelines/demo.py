@@ -1,4 +1,4 @@
-"""`demo`: from nothing to a model that speaks sentences it has never seen, or to an edited sentence."""
+"""`demo`: from nothing to a model that speaks sentences it has never seen, or to an edit and an answer."""
 
 import json
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from vocable.files import PathLike, check_output_folder, read_json, write_json, 
 from vocable.noise import keyed
 from vocable.pipelines.edit import edit
 from vocable.pipelines.evaluate import evaluate
+from vocable.pipelines.model import load
 from vocable.pipelines.train import train
 from vocable.pretrained.piper import Reader
 from vocable.pretrained.recogniser import Recogniser
@@ -29,6 +30,8 @@ _SLOTS = {
     "when": "yesterday|today|last night|last week|this morning|before dinner|after lunch|on Monday|on Friday|in June",
 }
 _SHAPES = ("{who} {did} {many} {kind} {things} {when}.", "{when}, {who} {did} {many} {kind} {things}.")
+_MODEL_SENTENCES = 150
+_QUESTION = "Which day comes after Monday?"
 
 
 def demo(
@@ -43,7 +46,8 @@ def demo(
 ) -> dict[str, Any]:
     """Have a synthetic voice read `sentences`, train the `tiny` preset for `steps`, and judge `unseen` new sentences.
 
-    With `kind` "taste", train `taste-tiny` and edit a new sentence. Run again, it takes up where it stopped.
+    With `kind` "taste", train `taste-tiny`, edit a new sentence, and train a TASLM that answers a spoken question.
+    Run again, it takes up where it stopped.
     """
     if kind not in (None, "taste"):
         raise unknown("demo", kind, ["taste"])
@@ -57,11 +61,12 @@ def demo(
     write_json(folder / _MARKER, plan)
 
     texts = list(islice(filter(reader.can_time, _sentences(seed)), unseen + sentences))
-    log.info("1 of 3: a Piper voice reads generated sentences.")
+    log.info("1 of %d: a Piper voice reads generated sentences.", 5 if kind else 3)
     test = _record(reader, texts[:unseen], folder / "corpus" / "test.jsonl")
     corpus = _record(reader, texts[unseen:], folder / "corpus" / "train.jsonl")
     if kind:
-        return _edit_demo(corpus, test, folder / "taste", {"train.steps": steps, "train.seed": seed}, device)
+        edited = _edit_demo(corpus, test, folder / "taste", {"train.steps": steps, "train.seed": seed}, device)
+        return edited | _answer_demo(reader, corpus, folder / "taste", max(1, steps // 10), seed, device)
     log.info("2 of 3: Mimi tokenizes them, and a small model learns from the tokens.")
     train("tiny", corpus, folder / "run", overrides={"train.steps": steps, "train.seed": seed}, device=device)
     log.info("3 of 3: the model speaks new sentences, and Whisper writes down what it hears.")
@@ -70,12 +75,12 @@ def demo(
 
 
 def _edit_demo(corpus: Path, test: Path, folder: Path, settings: dict[str, int], device: str | None) -> dict[str, Any]:
-    log.info("2 of 3: Mimi and Whisper listen to them, and a small TASTE learns from what they hear.")
+    log.info("2 of 5: Mimi and Whisper listen to them, and a small TASTE learns from what they hear.")
     stages = dict.fromkeys(("stages.text", "stages.continuous"), max(1, settings["train.steps"] // 8))
     train(
         "taste-tiny", corpus, folder / "run", overrides=settings | stages | {"train.batch_seconds": 30}, device=device
     )
-    log.info("3 of 3: one word of a new sentence is replaced, and Whisper writes down what it hears.")
+    log.info("3 of 5: one word of a new sentence is replaced, and Whisper writes down what it hears.")
     row, things = next(read_manifest(test)), _SLOTS["things"].split("|")
     old = next(thing for thing in things if thing in (row.text or ""))
     new, after = things[things.index(old) - 1], folder / "edited.wav"
@@ -84,6 +89,24 @@ def _edit_demo(corpus: Path, test: Path, folder: Path, settings: dict[str, int],
     (heard,) = Recogniser(device=device).transcribe([edited.audio], "en")
     files = {"tokenizer": str(folder / "run"), "before": str(row.audio), "after": str(after)}
     return files | {"text": row.text, "spans": edited.spans, "heard": heard}
+
+
+def _answer_demo(
+    reader: Reader, corpus: Path, folder: Path, steps: int, seed: int, device: str | None
+) -> dict[str, Any]:
+    log.info("4 of 5: a small text model learns to say each word with its TASTE code.")
+    few, model = corpus.with_name("few.jsonl"), folder / "taslm"
+    write_text(few, "".join(corpus.read_text().splitlines(keepends=True)[:_MODEL_SENTENCES]))
+    settings = {"tokenizer": str(folder / "run"), "train.steps": steps, "train.seed": seed, "train.samples": 0}
+    train("taslm-emb-tiny", few, model, overrides=settings, device=device)
+    log.info("5 of 5: it hears a question, and answers aloud.")
+    asked, answered = folder / "question.wav", folder / "answer.wav"
+    reader.read(_QUESTION)[0].save(asked)
+    answer = load(model, device).answer(asked, seed=seed, max_tokens=32)
+    assert answer.audio
+    answer.audio.save(answered)
+    files = {"model": str(model), "asked": str(asked), "answered": str(answered)}
+    return files | {"question": answer.question, "answer": answer.text}
 
 
 def _sentences(seed: int) -> Iterator[str]:

@@ -16,7 +16,7 @@ from vocable.files import PathLike
 from vocable.metrics.error_rate import ErrorRates, count_errors
 from vocable.noise import keyed
 from vocable.pipelines.evaluate_folder import EvaluationFolder
-from vocable.pipelines.model import Model, Recording
+from vocable.pipelines.model import Clip, Model
 from vocable.pretrained.recogniser import Recogniser
 from vocable.pretrained.whisper import DEFAULT_WHISPER
 from vocable.progress import log, progress_bar
@@ -31,7 +31,7 @@ class Item:
     text: str
     speaker: str | None
     language: str
-    recording: Recording
+    recording: Clip
 
 
 def evaluate_model(
@@ -45,6 +45,8 @@ def evaluate_model(
 ) -> dict[str, Any]:
     judge = judge or DEFAULT_WHISPER
     model.check_task(task)
+    if task == "asr" and model.config.by_word and is_store(Path(data)):
+        raise VocableError(f"The tokens in {data} hold their transcripts already. Give the store's manifest.")
     items = _items(Path(data), language, model)
 
     result: dict[str, Any] = {"task": task, "utterances": len(items)}
@@ -73,7 +75,7 @@ def _items(data: Path, language: str | None, model: Model) -> list[Item]:
         store = Store(data)
         if language:
             store.check_language(language_tag(language))
-        rows: list[tuple[Any, Recording]] = [(e, e.tokens) for e in map(store.__getitem__, store.originals)]
+        rows: list[tuple[Any, Clip]] = [(e, e.tokens) for e in map(store.__getitem__, store.originals)]
     else:
         rows = [(utterance, utterance.audio) for utterance in read_manifest(data, language or model.config.language)]
     for row, _ in rows:
@@ -106,7 +108,7 @@ def _speak(
     speakers = np.array([speaker_key(item.speaker) for item in items])
     voices = Voices(speakers, numbers, speakers.argsort(kind="stable"))
 
-    def voice(number: int) -> Recording | None:
+    def voice(number: int) -> Clip | None:
         other = voices.pick(number, keyed(seed, items[number].id)) if model.corpus.takes_voice else None
         return None if other is None else items[other].recording
 

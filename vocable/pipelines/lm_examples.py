@@ -1,5 +1,6 @@
 """Reading a store's examples for a language model, and checking them before it trains."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,12 +11,12 @@ import numpy as np
 from vocable.data.sampling import Subset, Voices
 from vocable.data.store import Example
 from vocable.errors import VocableError
-from vocable.lm.layouts import SPEAKING, Material, steps_per_word, teach
+from vocable.lm.layouts import SPEAKING, Material, teach
 from vocable.lm.model import voice_steps
 from vocable.lm.saved import CorpusFacts
 from vocable.pipelines.config import RunConfig
 from vocable.progress import log
-from vocable.text import Vocabulary, split_words
+from vocable.text import Vocabulary
 from vocable.tokenizers import Tokenizer
 
 SURVEY = 2000  # examples of a larger store that are read before training, beside its witnesses and its longest
@@ -23,46 +24,27 @@ SURVEY = 2000  # examples of a larger store that are read before training, besid
 _LISTED = 20
 
 
-class Reader:
+class Reader(ABC):
     def __init__(self, config: RunConfig, vocabulary: Vocabulary, tokenizer: Tokenizer, max_positions: int) -> None:
-        assert tokenizer.spec.frame_rate
-        self.config, self.vocabulary, self.max_positions = config, vocabulary, max_positions
-        self.voice_steps, self._frame_rate = voice_steps(config, tokenizer), tokenizer.spec.frame_rate
-        self._layouts = config.layouts.trained
+        self.config, self.vocabulary, self.tokenizer, self.max_positions = config, vocabulary, tokenizer, max_positions
+        self.voice_steps, self._layouts = voice_steps(config, tokenizer), config.layouts.trained
         self._speaks = any(layout in self._layouts for layout in SPEAKING)
 
-    def material(self, example: Example) -> Material:
-        """Its speech is as the store has it. It becomes steps on the model's device, a batch at a time."""
-        tokens, text, times = example.tokens, example.text or "", example.tokens.word_times
-        words = tokens.words or split_words(text, example.language)
-        return Material(
-            self.vocabulary.end_id,
-            words=self.vocabulary.read(words, example.language) if self._speaks else [],
-            transcript=self.vocabulary.write(text, example.language) if self.config.writes else None,
-            speech=tokens.values,
-            word_steps=None if times is None else steps_per_word(times[:, 0].tolist(), tokens.steps, self._frame_rate),
-        )
+    @abstractmethod
+    def material(self, example: Example, rng: np.random.Generator | None = None) -> Material:
+        """Its speech is as the store has it. It becomes steps on the model's device, a batch at a time.
 
+        Where an example has several forms, `rng` draws one. Without it, this is the longest.
+        """
+
+    @abstractmethod
     def layouts(self, example: Example) -> dict[str, float]:
-        """The trained layouts, by weight, that an example can teach. Only one without text may sit a layout out."""
-        layouts, words = self._layouts, example.tokens.words
-        if not (words or split_words(example.text or "", example.language)):
-            if "speech" not in layouts:
-                raise VocableError(
-                    "It has no text. Give it a transcript, or train on speech alone with layouts.speech=1."
-                )
-            return {"speech": layouts["speech"]}
-        if "interleaved" in layouts:
-            if words is None:
-                raise VocableError(
-                    "It has no word times. "
-                    "Prepare the store with alignment, or set layouts.interleaved=0 layouts.tts=1."
-                )
-            if len(words) > example.tokens.steps:
-                raise VocableError(
-                    f"Its {len(words)} words cannot fit in {example.seconds:.2f} s. Check the transcript."
-                )
-        return layouts
+        """The trained layouts, by weight, that an example can teach."""
+
+    def voices(self, subset: Subset) -> Voices:
+        """The speakers of a corpus of questions are the askers, whose voices are not to be learnt."""
+        asks = "qa" in self._layouts and any(example.answer for example in Subset.whole(subset.store).witnesses)
+        return (subset.at([]) if asks else subset).voices
 
     def screen(self, subset: Subset, leave_unreadable: bool) -> Subset:
         """Check examples before training starts. One that is too long is refused or left out, and never cut."""
@@ -94,26 +76,29 @@ class Reader:
         lacking: set[str] = set()
         for example in (example for subset in subsets for example in subset.originals.survey(SURVEY)):
             with suppress(VocableError):  # Screening names such an example.
-                lacking |= self.vocabulary.lacks(example.text or "", example.language)
+                lacking |= self.vocabulary.lacks(" ".join(example.texts), example.language)
         if lacking:
             log.warning("The vocabulary of %s lacks: %s", self.config.init, " ".join(map(repr, sorted(lacking))))
 
     def corpus_facts(self, subsets: Sequence[Subset], voices: Sequence[Voices]) -> CorpusFacts:
         languages: Counter[str] = Counter()
-        steps = ids = 0
+        steps, ids, speaks_answers = 0, 0, False
         for example in (example for subset in subsets for example in subset.originals.survey(SURVEY)):
             languages[example.language] += 1
             with suppress(VocableError):
-                if words := self.material(example).words:
-                    steps, ids = steps + example.tokens.steps, ids + sum(map(len, words))
+                if (material := self.material(example)).words and material.speech is not None:
+                    steps, ids = steps + len(material.speech), ids + sum(map(len, material.words))
+                    speaks_answers |= "qa" in self._layouts and bool(example.answer)
         takes_voice = self._speaks and self.config.voice.share > 0 and Voices.can_teach(voices)
-        return CorpusFacts([language for language, _ in languages.most_common()], steps / max(ids, 1), takes_voice)
+        commonest = [language for language, _ in languages.most_common()]
+        return CorpusFacts(commonest, steps / max(ids, 1), takes_voice, speaks_answers)
 
     def _too_long(self, example: Example, material: Material) -> str | None:
         prompted = replace(material, voice=example.tokens.values.new_empty(self.voice_steps, 0))
         positions = max(len(teach(layout, prompted)) for layout in self.layouts(example))
         if positions > self.max_positions:
             return f"It takes {positions} positions, and the backbone has {self.max_positions}. Split the recording"
-        if np.float32(example.seconds) > self.config.max_seconds:
-            return f"It lasts {example.seconds:.1f} s, over max_seconds={self.config.max_seconds:g}. Raise that"
+        seconds = example.seconds + (example.answer.seconds if example.answer else 0)
+        if np.float32(seconds) > self.config.max_seconds:
+            return f"It lasts {seconds:.1f} s, over max_seconds={self.config.max_seconds:g}. Raise that"
         return None

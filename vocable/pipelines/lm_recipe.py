@@ -15,6 +15,7 @@ from vocable.audio import Audio
 from vocable.data.augment import shuffled_phrases
 from vocable.data.sampling import Pick, Sampler, Voices, one_pass
 from vocable.data.store import Example, Store
+from vocable.devices import moved
 from vocable.errors import VocableError
 from vocable.lm.layouts import SPEAKING, teach
 from vocable.lm.model import SpeechLM
@@ -22,7 +23,7 @@ from vocable.lm.saved import Description, Trained
 from vocable.lm.sequence import NO_TEXT, Marker, Packed, Sequence, pack
 from vocable.noise import keyed, stable_hash
 from vocable.pipelines.lm_examples import Reader
-from vocable.pipelines.model import Model
+from vocable.pipelines.model import wrap
 from vocable.pipelines.run_data import RunData
 from vocable.progress import log
 from vocable.training.recipe import Stage, Update
@@ -40,7 +41,7 @@ class LanguageModelRecipe:
     def __init__(self, trained: Trained, reader: Reader, data: RunData, voices: Many[Voices]) -> None:
         """`voices` are those of each training corpus."""
         self.trained, self.data, self._reader, self._config = trained, data, reader, reader.config
-        self._voices = {True: voices, False: [subset.voices for subset in data.validation]}  # by whether training
+        self._voices = {True: voices, False: list(map(reader.voices, data.validation))}  # by whether training
         train = self._config.train
         self.module = trained.model
         self.stages = [Stage(train.steps, [Update(self._losses)])]
@@ -66,7 +67,8 @@ class LanguageModelRecipe:
         tokens, text = sum(packed.lengths), packed.text_targets.shape[1]
         pairs = sum(length * (length + 1) // 2 for length in packed.lengths)
         flops = sum(cost * count for cost, count in zip(self._flops, (tokens, pairs, text), strict=True))
-        counts = {"text": text, "stop": packed.stop_targets.shape[1], "speech": sum(packed.steps_predicted)}
+        counts = {"text": int((packed.text_targets[1] != NO_TEXT).sum()), "distillation": text}
+        counts |= {"stop": packed.stop_targets.shape[1], "speech": sum(packed.steps_predicted)}
         return Batch(packed, seeds, step or self._config.train.steps, {**counts, "tokens": tokens, "flops": flops})
 
     def measure(self, model: SpeechLM, batch: Batch, totals: Mapping[str, float]) -> dict[str, Tensor]:
@@ -78,11 +80,11 @@ class LanguageModelRecipe:
 
     def samples(self, folder: Path, count: int) -> list[Audio]:
         """Held-out texts, as far as there are any. The export speaks them, since a sharded model cannot run alone."""
-        if not self._config.layouts.trained.keys() & SPEAKING:
+        if not self._config.layouts.trained.keys() & {*SPEAKING, "aligned"}:
             return []
         spoken: list[Audio] = []
         try:
-            model = Model(Description.read(folder).load(self.module.space.tokenizer), self._config.train.precision)
+            model = wrap(Description.read(folder).load(self.module.space.tokenizer), self._config.train.precision)
             for example in islice(chain(*self.data.validation, *self.data.training), count):
                 with suppress(VocableError):
                     spoken.append(model.speak(example.text or "", language=example.language))
@@ -91,7 +93,7 @@ class LanguageModelRecipe:
         return spoken
 
     def _losses(self, model: SpeechLM, batch: Batch, totals: Mapping[str, float]) -> dict[str, Tensor]:
-        packed = batch.packed.to(model.device)
+        packed = moved(batch.packed, model.device)
         if packed.speech is not None:
             packed = replace(packed, speech=model.space.convert(packed.speech))
         terms = model(packed, [np.random.default_rng(seed) for seed in batch.seeds], batch.step)
@@ -102,7 +104,7 @@ class LanguageModelRecipe:
 
     def _sequence(self, pick: Pick, example: Example, rng: np.random.Generator, training: bool) -> Sequence:
         config, reader = self._config, self._reader
-        layouts, material = reader.layouts(example), reader.material(example)
+        layouts, material = reader.layouts(example), reader.material(example, rng)
         weights = np.cumsum(list(layouts.values()))
         layout = list(layouts)[weights.searchsorted(rng.random() * weights[-1])]
         if layout == "interleaved" and training:
@@ -119,4 +121,4 @@ class LanguageModelRecipe:
 
 
 def _targets_of(term: str) -> str:
-    return term if term in ("text", "stop") else "speech"
+    return term if term in ("text", "distillation", "stop") else "speech"

@@ -15,8 +15,10 @@ from vocable.lm.model import SpeechLM
 from vocable.lm.saved import Description, Trained, find_model
 from vocable.noise import seeded
 from vocable.pipelines.config import RunConfig
-from vocable.pipelines.lm_examples import SURVEY, Reader
+from vocable.pipelines.lm_examples import SURVEY
+from vocable.pipelines.lm_frames import FrameReader
 from vocable.pipelines.lm_recipe import LanguageModelRecipe
+from vocable.pipelines.lm_words import WordReader
 from vocable.pipelines.run_data import RunData
 from vocable.pretrained.backbone import SCRATCH, Backbone
 from vocable.pretrained.lora import add_lora
@@ -51,7 +53,8 @@ class ModelStart:
         config = self.config
         if not config.init and (manifests := [path for path in corpora if not is_store(path)]):
             rows = (row for path in manifests for row in islice(read_manifest(path, config.language), SURVEY))
-            build_vocabulary(config.text, ((row.text, row.language) for row in rows if row.text), config.backbone)
+            texts = ((text, row.language) for row in rows for text in (row.text, *row.answers[:1]) if text)
+            build_vocabulary(config.text, texts, config.backbone)
             if config.backbone != SCRATCH:
                 Backbone.from_pretrained(config.backbone, None)
 
@@ -78,7 +81,7 @@ def build_recipe(
         vocabulary = start.vocabulary if start else learn_vocabulary(config.text, config.backbone, data.training)
         backbone = start.model.backbone if start else _backbone(config, vocabulary)
 
-        reader = Reader(config, vocabulary, tokenizer, backbone.max_positions)
+        reader = (WordReader if config.by_word else FrameReader)(config, vocabulary, tokenizer, backbone.max_positions)
         if config.init:
             reader.report_lacking(data.training)
         training = [reader.screen(subset, leave_unreadable=bool(config.init)) for subset in data.training]
@@ -92,10 +95,11 @@ def build_recipe(
         model = start.model if start else SpeechLM(config, backbone, tokenizer, _statistics_sample(training))
         _choose_what_trains(model, config)
 
-    voices = [subset.voices for subset in training]
+    voices = [reader.voices(subset) for subset in training]
     facts = resumed.corpus if resumed else reader.corpus_facts(training, voices)
     if start:  # A language that the parent learnt stays open.
         facts = replace(facts, languages=list(dict.fromkeys(facts.languages + start.corpus.languages)))
+        facts = replace(facts, speaks_answers=facts.speaks_answers or start.corpus.speaks_answers)
     log.info(
         "Training %.1fM parameters on %d utterances (%s), validating on %d.",
         sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad) / 1e6,
@@ -109,7 +113,7 @@ def build_recipe(
 def learn_vocabulary(text: TextConfig, backbone: str, training: Sequence[Subset]) -> Vocabulary:
     count = max(SURVEY, _TEXTS_PER_PIECE * text.size * (text.kind == "sentencepiece"))
     examples = (example for subset in training for example in subset.originals.survey(count))
-    return build_vocabulary(text, ((e.text, e.language) for e in examples if e.text), backbone)
+    return build_vocabulary(text, ((each, e.language) for e in examples for each in e.texts), backbone)
 
 
 def _backbone(config: RunConfig, vocabulary: Vocabulary) -> Backbone:
@@ -120,7 +124,8 @@ def _backbone(config: RunConfig, vocabulary: Vocabulary) -> Backbone:
 
 def _statistics_sample(training: Sequence[Subset]) -> Iterator[Tokens]:
     share = min(1.0, _STATISTICS_SECONDS / sum(subset.seconds for subset in training))
-    return (example.tokens for subset in training for example in subset.sample(max(1, round(share * len(subset)))))
+    examples = (example for subset in training for example in subset.sample(max(1, round(share * len(subset)))))
+    return (tokens for example in examples for tokens in example.recordings)
 
 
 def _choose_what_trains(model: SpeechLM, config: RunConfig) -> None:

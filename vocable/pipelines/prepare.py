@@ -13,7 +13,7 @@ from typing import Any
 from vocable.audio import Audio
 from vocable.data.augment import AugmentConfig, perturb
 from vocable.data.manifest import Utterance, blame, read_manifest
-from vocable.data.store import INDEX, Example, Index, Store, finish_store, is_store, shard_path, write_shard
+from vocable.data.store import INDEX, Example, Index, Reply, Store, finish_store, is_store, shard_path, write_shard
 from vocable.errors import VocableError
 from vocable.files import PathLike, check_output_folder
 from vocable.noise import keyed, stable_hash
@@ -45,6 +45,10 @@ class Preparation:
     def by_word(self) -> bool:
         """Whether the tokenizer times its own words."""
         return self.tokenizer.spec.alignment == "word"
+
+    def spoken_answer(self, utterance: Utterance) -> Utterance | None:
+        """A store of samples trains a tokenizer, which has no use for answers."""
+        return None if self.tokenizer.spec.raw else utterance.spoken_answer
 
     @property
     def shard_rows(self) -> int:
@@ -102,7 +106,9 @@ def build_store(manifest: Path, out: Path, how: Preparation, check: Callable[[In
                 names[number] = _shard_name(group, how)
                 for utterance in [] if shard_path(out, names[number]).exists() else group:
                     with blame(utterance.where):
-                        if needs_aligner(utterance, how.tokenizer.spec.raw) and how.align and not how.by_word:
+                        spoken = filter(None, (utterance, how.spoken_answer(utterance)))
+                        untimed = [needs_aligner(each, how.tokenizer.spec.raw) for each in spoken]
+                        if any(untimed) and how.align and not how.by_word:
                             aligners(utterance.language)
         return names
 
@@ -144,6 +150,9 @@ def _shard_name(group: list[Utterance], how: Preparation) -> str:
     rows: list[object] = [(row.id, row.text, row.speaker, row.language, row.words, _audio_hash(row)) for row in group]
     if how.tokenizer.spec.raw:
         rows += [(row.characters, row.phones) for row in group]
+    for row in filter(lambda row: row.answers, group):
+        spoken = how.spoken_answer(row)
+        rows.append((row.id, row.answers, spoken and (spoken.words, _audio_hash(spoken))))
     return f"{stable_hash(how.tokenizer.fingerprint, how.options, rows):016x}"
 
 
@@ -158,6 +167,22 @@ def _audio_hash(utterance: Utterance) -> str:
 
 
 def _tokenize(
+    group: list[Utterance], how: Preparation, aligners: Callable[[str], Aligner], advance: Callable[[int], object]
+) -> list[Example]:
+    examples = _examples(group, how, aligners, advance)
+    spoken = [answer for row in group if (answer := how.spoken_answer(row))]
+    recorded = {each.id: each for each in _examples(spoken, replace(how, augment=AugmentConfig()), aligners, int)}
+    replies = {
+        row.id: Reply(row.answers, heard.tokens, heard.seconds)
+        if (heard := recorded.get(row.id))
+        else Reply(row.answers)
+        for row in group
+        if row.answers
+    }
+    return [replace(example, answer=replies.get(example.id)) for example in examples]
+
+
+def _examples(
     group: list[Utterance], how: Preparation, aligners: Callable[[str], Aligner], advance: Callable[[int], object]
 ) -> list[Example]:
     examples: list[Example] = []

@@ -21,6 +21,7 @@ from vocable.errors import VocableError
 from vocable.layers.modules import blocks
 from vocable.layers.packing import Packing
 from vocable.pretrained.loading import load_model, quiet
+from vocable.pretrained.lora import without_lora
 from vocable.progress import log
 from vocable.settings import bounded
 
@@ -156,17 +157,35 @@ class Backbone(nn.Module):
             logits = logits * scale
         return (logits / cap).tanh() * cap if (cap := setting("final_logit_softcapping", None)) else logits
 
-    def text_losses(self, hidden: Tensor, ids: Tensor) -> Tensor:
-        """[n] cross-entropies. A large vocabulary's logits are made a chunk at a time, and again for the gradient."""
+    def text_losses(self, hidden: Tensor, ids: Tensor, teacher: Tensor | None = None) -> Tensor:
+        """[1, n] cross-entropies, which are 0 at negative ids. A `teacher`'s states add a row of KL divergences.
 
-        def losses(hidden: Tensor, ids: Tensor) -> Tensor:
-            return F.cross_entropy(self.logits(hidden).float(), ids, reduction="none")
+        A large vocabulary's logits are made a chunk at a time, and again for the gradient.
+        """
 
-        rows = max(1, _CHUNK_LOGITS // self.vocabulary_size)
+        def losses(hidden: Tensor, ids: Tensor, teacher: Tensor | None = None) -> Tensor:
+            found = self.logits(hidden).float().log_softmax(1)
+            terms = [F.nll_loss(found, ids.clamp(min=-1), ignore_index=-1, reduction="none")]
+            if teacher is not None:
+                wanted = self.logits(teacher).detach().float().log_softmax(1)
+                terms.append((wanted.exp() * (wanted - found)).sum(1))
+            return torch.stack(terms)
+
+        rows, inputs = max(1, _CHUNK_LOGITS // self.vocabulary_size), [hidden, ids, teacher]
         if len(ids) <= rows:
-            return losses(hidden, ids)
-        chunks = zip(hidden.split(rows), ids.split(rows), strict=True)
-        return torch.cat([checkpoint(losses, *chunk, use_reentrant=False) for chunk in chunks])
+            return losses(hidden, ids, teacher)
+        chunks = zip(*(each.split(rows) for each in inputs if each is not None), strict=True)
+        return torch.cat([checkpoint(losses, *chunk, use_reentrant=False) for chunk in chunks], 1)
+
+    @torch.no_grad()
+    def teacher(self, ids: Tensor, packing: Packing) -> Tensor:
+        """The states that the text model gave `ids` before LoRA changed it."""
+        training = self.training
+        try:
+            with without_lora(self.eval()):
+                return self(self.embed(ids), packing)
+        finally:
+            self.train(training)
 
     def flops(self) -> tuple[int, int, int]:
         """Training operations for a position, for a pair of positions that attend, and for a text target."""

@@ -1,5 +1,7 @@
 """Low-rank adapters on a backbone, through peft. A saved model has them merged in, and needs no peft."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +33,19 @@ def add_lora(lm: Any, config: LoraConfig) -> None:
         peft.inject_adapter_in_model(peft.LoraConfig(target_modules=names, **settings), lm)
     except ValueError as error:
         raise VocableError(f"LoRA does not fit this backbone: {error} Set tune=full or tune=frozen.") from error
+
+
+@contextmanager
+def without_lora(lm: nn.Module) -> Iterator[None]:
+    """Make `lm` the model that it was before its adapters."""
+    layers: list[Any] = [layer for layer in lm.modules() if hasattr(layer, "base_layer")]
+    for layer in layers:
+        layer.enable_adapters(False)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.enable_adapters(True)
 
 
 @torch.no_grad()

@@ -1,7 +1,8 @@
 """The vocabulary of a pretrained language model."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,31 @@ class BackboneVocabulary(Vocabulary):
         self._plain = Tokenizer.from_str(
             json.dumps(description | {"added_tokens": [], "padding": None, "truncation": None})
         )
+        self._anchor = self._plain.encode("\n", add_special_tokens=False).ids
+        self._anchor_length = len(self._plain.decode(self._anchor))
+
+    @property
+    def start_ids(self) -> list[int]:
+        """The control tokens with which the backbone expects a text to begin."""
+        return list(takewhile(self._control.__contains__, self.tokenizer.encode("a")))
+
+    @property
+    def control_ids(self) -> list[int]:
+        return sorted(self._control)
+
+    def is_text(self, index: int) -> bool:
+        return index < self.size and index not in self._control
+
+    def exact_ids(self, text: str) -> list[int]:
+        """The ids of a piece from the middle of a text, with its spaces as they are."""
+        ids = self._plain.encode(text, add_special_tokens=False).ids
+        if self.exact_text(ids) != text:  # Some tokenizers put a space before whatever they are given.
+            ids = self._plain.encode(f"\n{text}", add_special_tokens=False).ids[len(self._anchor) :]
+        return self._checked(ids, text)
+
+    def exact_text(self, ids: Sequence[int]) -> str:
+        """The inverse of `exact_ids`."""
+        return self._plain.decode([*self._anchor, *ids])[self._anchor_length :]
 
     def write(self, text: str, language: str) -> list[int]:
         return self._encode(tidy(text))
@@ -51,7 +77,9 @@ class BackboneVocabulary(Vocabulary):
         return self._encode(" " * is_spaced(language) + word)
 
     def _encode(self, text: str) -> list[int]:
-        ids = self._plain.encode(text, add_special_tokens=False).ids
+        return self._checked(self._plain.encode(text, add_special_tokens=False).ids, text)
+
+    def _checked(self, ids: list[int], text: str) -> list[int]:
         if self.decode(ids) != tidy(text) or not self._control.isdisjoint(ids):
             raise VocableError(
                 f"The backbone's tokenizer loses part of {text.strip()!r}. Correct the text, or set text.kind=letters."

@@ -120,6 +120,13 @@ class Tokenizer(nn.Module, ABC):
         """For steps that are words: their audio, and when each is spoken in it, [words, 2]."""
         raise VocableError(f"The steps of '{self.name}' are frames, not words. Use a TASTE tokenizer.")
 
+    def voice_of(self, audio: Audio) -> Tensor:
+        """For steps that are words: the speaker vector of a recording."""
+        raise VocableError(f"The tokens of '{self.name}' carry their own voice.")
+
+    def check_words(self, words: Sequence[str]) -> None:
+        """For steps that are words: refuse those that the decoder cannot speak."""
+
     def rough_text(self, audio: Audio) -> str:
         """For steps that are words: what is heard without a transcript's help, for checking one."""
         raise VocableError(f"The tokenizer '{self.name}' reads no text.")

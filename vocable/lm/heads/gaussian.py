@@ -1,4 +1,7 @@
-"""The MELLE head (Meng et al., 2024): sample a Gaussian, map it to a latent, and refine the result causally."""
+"""The MELLE head (Meng et al., 2024): sample a Gaussian, map it to a latent, and refine the result causally.
+
+TASLM-emb's is a part of it: one variance for all steps, no MLP, and only the squared error and the KL term.
+"""
 
 from dataclasses import dataclass
 
@@ -17,7 +20,11 @@ _LOG_VARIANCE_LIMIT = 14.0
 @dataclass
 class GaussianConfig:
     width: int = bounded(256, 1)
+    mlp: bool = True
+    shared_variance: bool = False
     postnet_layers: int = bounded(0, 0)
+    l1_weight: float = bounded(1.0, 0)
+    l2_weight: float = bounded(1.0, 0)
     kl_weight: float = bounded(0.1, 0)
     kl_start: int = bounded(0, 0)
     flux_weight: float = bounded(0.5, 0)
@@ -28,14 +35,9 @@ class GaussianHead(SpeechHead):
     def __init__(self, config: GaussianConfig, hidden_width: int, width: int) -> None:
         super().__init__()
         self.config, self.temperature = config, config.temperature
-        self.moments = nn.Linear(hidden_width, 2 * width)
-        self.mlp = nn.Sequential(
-            nn.Linear(width, config.width),
-            nn.SiLU(),
-            nn.Linear(config.width, config.width),
-            nn.SiLU(),
-            nn.Linear(config.width, width),
-        )
+        self.moments = nn.Linear(hidden_width, width if config.shared_variance else 2 * width)
+        self.log_variance = nn.Parameter(torch.zeros(width)) if config.shared_variance else None
+        self.mlp = _mlp(width, config.width) if config.mlp else None
         self.postnet = PostNet(width, config.width, config.postnet_layers) if config.postnet_layers else None
         self.refine_context = config.postnet_layers * (_POSTNET_KERNEL - 1)
 
@@ -43,9 +45,9 @@ class GaussianHead(SpeechHead):
         truth = targets.steps
         mean, log_variance = self._moments(hidden)
         coarse = self._latent(mean + (log_variance / 2).exp() * targets.noise.normal(truth.shape[1]))
-        regression = _regression(coarse, truth)
+        regression = self._regression(coarse, truth)
         if self.postnet:
-            regression = regression + _regression(self.postnet(coarse, targets.places), truth)
+            regression = regression + self._regression(self.postnet(coarse, targets.places), truth)
         # The prior is a unit Gaussian around the true latent.
         kl = (log_variance.exp() + (mean - truth).square() - 1 - log_variance).mean(-1) / 2
         kl_weight = self.config.kl_weight * (targets.train_step >= self.config.kl_start)
@@ -68,16 +70,22 @@ class GaussianHead(SpeechHead):
         return self.postnet(steps, torch.arange(len(steps), device=steps.device)) if self.postnet else steps
 
     def _moments(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_variance = self.moments(hidden).float().chunk(2, -1)
+        moments = self.moments(hidden).float()
+        mean, log_variance = moments.chunk(2, -1) if self.log_variance is None else (moments, self.log_variance.float())
         return mean, log_variance.clamp(-_LOG_VARIANCE_LIMIT, _LOG_VARIANCE_LIMIT)
 
     def _latent(self, draw: Tensor) -> Tensor:
-        return draw + self.mlp(draw)
+        return draw + self.mlp(draw) if self.mlp else draw
+
+    def _regression(self, found: Tensor, truth: Tensor) -> Tensor:
+        error = found - truth
+        return (self.config.l1_weight * error.abs() + self.config.l2_weight * error.square()).mean(-1)
 
 
-def _regression(found: Tensor, truth: Tensor) -> Tensor:
-    error = found - truth
-    return (error.abs() + error.square()).mean(-1)
+def _mlp(width: int, inner: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(width, inner), nn.SiLU(), nn.Linear(inner, inner), nn.SiLU(), nn.Linear(inner, width)
+    )
 
 
 class PostNet(nn.Module):

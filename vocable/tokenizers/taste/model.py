@@ -93,6 +93,13 @@ class Taste(Tokenizer):
         audio = Audio(wave, self.spec.sample_rate)
         return audio, self._time(audio, tokens.words or (), check=False) if times is None else times
 
+    @torch.no_grad()
+    def voice_of(self, audio: Audio) -> Tensor:
+        return self.speaker_of([self.listener.encode(audio).values.to(self.device)])
+
+    def check_words(self, words: Sequence[str]) -> None:
+        self.vocabulary.read(words, self.language)
+
     def rough_text(self, audio: Audio) -> str:
         return self._aligner.rough_text(audio)
 
@@ -190,9 +197,7 @@ class Taste(Tokenizer):
 
     def _speak(self, items: list[Tokens], voice: Audio | None, seed: int) -> list[tuple[Tensor, Tensor | None]]:
         """Each item's wave and word times. A long one is spoken phrase by phrase."""
-        speakers = [item.speaker for item in items]
-        if voice:
-            speakers = [self.speaker_of([self.listener.encode(voice).values.to(self.device)])] * len(items)
+        speakers = [self.voice_of(voice)] * len(items) if voice else [item.speaker for item in items]
         pieces, counts = [], [0]
         for item, speaker in zip(items, speakers, strict=True):
             if speaker is None:

@@ -1,0 +1,32 @@
+"""TASLM's input: each text token beside the code of the word before, mixed by a learnt gate."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from vocable.lm.sequence import Marker
+from vocable.settings import bounded
+
+
+@dataclass
+class AlignedConfig:
+    gate: float = bounded(2.0, -10, 10)
+    distillation: float = bounded(0.9, 0, 1)
+    text_weight: float = bounded(0.5, 0)
+    speech_weight: float = bounded(0.5, 0)
+    dialogues: float = bounded(0.2, 0, 1)
+    chat_template: bool = True
+
+
+class Fusion(nn.Module):
+    def __init__(self, config: AlignedConfig, width: int) -> None:
+        super().__init__()
+        self.gates = nn.Parameter(torch.tensor([-config.gate, config.gate]))  # speech, then text
+        self.pad = nn.Parameter(torch.zeros(width))
+
+    def forward(self, text: Tensor, speech: Tensor, markers: Tensor) -> Tensor:
+        """[positions, width] each. Text that nobody speaks passes unchanged."""
+        heard, read = self.gates.softmax(0)
+        speech = speech + self.pad * (markers == Marker.UNHEARD)[:, None]
+        return torch.where((markers == Marker.PLAIN)[:, None], text, heard * speech + read * text)

@@ -1,0 +1,293 @@
+"""The methods that every model has. What its steps are, frames or words, decides how they are done."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypedDict, Unpack, overload
+
+import torch
+from torch import Tensor
+
+from vocable.audio import Audio, AudioLike, as_audio
+from vocable.devices import autocast, moved
+from vocable.errors import VocableError
+from vocable.lm.generation import Generation, text_bans
+from vocable.lm.layouts import SPEAKING, Material, teach
+from vocable.lm.parts import Part
+from vocable.lm.programs import Output, Pace
+from vocable.lm.saved import Trained
+from vocable.lm.sequence import pack
+from vocable.metrics.voicing import holds_speech
+from vocable.pipelines.model.conversation import Context, Conversation, History, checked_text
+from vocable.pipelines.model.results import Answer, Continuation, Score, Speech
+from vocable.text import base_language, language_tag, split_words
+from vocable.tokens import Tokens
+
+_ROWS = 32
+_MOST_TOKENS = 4096
+# Each task's layouts, of which the first is the one to suggest, and what a model that lacks them cannot do.
+_TASKS = {
+    "tts": ((*SPEAKING, "aligned"), "speak text"),
+    "asr": (("asr", "aligned"), "transcribe"),
+    "qa": (("qa", "aligned"), "answer questions"),
+    "continue": (("speech", "aligned"), "continue speech"),
+}
+
+Clip = AudioLike | Tokens
+
+
+class Speaking(TypedDict, total=False):
+    language: str | None  # for a model that was trained on several
+    temperature: float | None  # of the speech head
+    layout: str | None  # for a model that was trained on two that speak
+
+
+class Asking(TypedDict, total=False):
+    system: str | None
+    history: History  # earlier answers, or (question, answer) pairs of text
+    context: Context  # text to put before the question, or a function from the question's transcript to such text
+    max_tokens: int | None
+    temperature: float | None
+
+
+class Continuing(TypedDict, total=False):
+    seconds: float | None  # The speech goes on at least about this long, and to the end of its sentence.
+    words: int | None  # the same, for a model of words
+    with_prompt: bool  # whether the audio begins with the prompt, spoken again
+    temperature: float | None
+    text_temperature: float | None
+
+
+class Model(ABC):
+    """Wherever a method takes a list, it runs as one batch, and each item comes out as it would alone."""
+
+    _pace: Pace | None = None
+
+    def __init__(self, trained: Trained, precision: str = "fp32") -> None:
+        self.config, self.tokenizer = trained.model.config, trained.model.space.tokenizer
+        self.lm = trained.model.to(self.tokenizer.device).eval()
+        self.vocabulary, self.corpus, self._precision = trained.vocabulary, trained.corpus, precision
+
+    @property
+    def tasks(self) -> list[str]:
+        """Which of "tts", "asr", "qa" and "continue" the model can do."""
+        return [task for task, (layouts, _) in _TASKS.items() if self.config.layouts.trained.keys() & layouts]
+
+    @property
+    def speaks_answers(self) -> bool:
+        return self.corpus.speaks_answers or "tts" in self.tasks
+
+    def check_task(self, task: str) -> None:
+        if task not in self.tasks:
+            layouts, verb = _TASKS[task]
+            raise VocableError(f"This model was not trained to {verb}. Train one with layouts.{layouts[0]}=1.")
+
+    @overload
+    def speak(self, text: str, voice: Clip | None = None, seed: int = 0, **options: Unpack[Speaking]) -> Speech: ...  # type: ignore[overload-overlap]
+    @overload
+    def speak(
+        self, text: Sequence[str], voice: Any = None, seed: int = 0, **options: Unpack[Speaking]
+    ) -> list[Speech]: ...
+    def speak(
+        self, text: str | Sequence[str], voice: Any = None, seed: int = 0, **options: Unpack[Speaking]
+    ) -> Speech | list[Speech]:
+        """Speak a text or a list of texts, in the `voice` of one recording or of one for each text."""
+        self.check_task("tts")
+        texts, voices = _listed(text), [self._voice(each) for each in _listed(voice)]
+        if not isinstance(voice, list | tuple):
+            voices *= len(texts)
+        if len(voices) != len(texts):
+            raise VocableError(f"Got {len(texts)} texts and {len(voices)} voices. Give one voice, or one for each.")
+        return _like(text, self._speak(texts, voices, seed, **options))
+
+    def stream(
+        self, text: str, voice: Clip | None = None, seed: int = 0, **options: Unpack[Speaking]
+    ) -> Iterator[Speech]:
+        """The samples of `speak`, in chunks as they are made. The last chunk's `stop_reason` is that of the whole."""
+        self.check_task("tts")
+        return self._stream(text, self._voice(voice), seed, **options)
+
+    @overload
+    def transcribe(self, audio: Clip) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def transcribe(self, audio: Sequence[Clip]) -> list[str]: ...
+    def transcribe(self, audio: Clip | Sequence[Clip]) -> str | list[str]:
+        """The text of a recording, or of each in a list."""
+        self.check_task("asr")
+        return _like(audio, self._transcribe(self._encoded([self.hear(each) for each in _listed(audio)])))
+
+    @overload
+    def answer(self, question: Clip, voice: Clip | None = None, seed: int = 0, **options: Unpack[Asking]) -> Answer: ...  # type: ignore[overload-overlap]
+    @overload
+    def answer(
+        self, question: Sequence[Clip], voice: Clip | None = None, seed: int = 0, **options: Unpack[Asking]
+    ) -> list[Answer]: ...
+    def answer(
+        self, question: Clip | Sequence[Clip], voice: Clip | None = None, seed: int = 0, **options: Unpack[Asking]
+    ) -> Answer | list[Answer]:
+        """Answer a spoken question, or each in a list, in the model's own voice or in `voice`."""
+        self.check_task("qa")
+        asking = self._asking(**options)
+        return _like(question, self._answer([*map(self.listen, _listed(question))], self._voice(voice), seed, *asking))
+
+    def stream_answer(
+        self, question: Clip, voice: Clip | None = None, seed: int = 0, **options: Unpack[Asking]
+    ) -> Iterator[Answer]:
+        """`answer` in pieces as they are made. Their texts and their samples add up to the whole."""
+        self.check_task("qa")
+        asking = self._asking(**options)
+        return self._stream_answer(self.listen(question), self._voice(voice), seed, *asking)
+
+    def continue_speech(self, audio: Clip, seed: int = 0, **options: Unpack[Continuing]) -> Continuation:
+        """Go on from where a recording ends, in its voice."""
+        self.check_task("continue")
+        seconds, words = options.get("seconds"), options.get("words")
+        if seconds is not None and words is not None:
+            raise VocableError("Give the length in seconds or in words, not both.")
+        if seconds is not None and not 0 < seconds <= self.config.max_seconds:
+            raise VocableError(f"The length must be above 0 and at most {self.config.max_seconds:g} s, not {seconds}.")
+        return self._continue(self.listen(audio), seed, **options)
+
+    def score(self, audio: Clip, text: str | None = None) -> Score:
+        """How likely the model finds a recording's words and its sound. `text` is its transcript, if known."""
+        if not {"asr", "continue"} & {*self.tasks}:
+            raise VocableError("This model was not trained to score recordings. Train one with layouts.speech=1.")
+        heard, text = self.hear(audio), None if text is None else checked_text(text, "the transcript")
+        return self._score(self.tokenizer.encode(heard, text) if isinstance(heard, Audio) else heard, text)
+
+    def hear(self, recording: Clip) -> Audio | Tokens:
+        """A recording in memory, or the reason why the model cannot take it."""
+        heard = self.tokenizer.check(recording) if isinstance(recording, Tokens) else as_audio(recording)
+        seconds = heard.seconds if isinstance(heard, Audio) else heard.num_samples / self.tokenizer.spec.sample_rate
+        if seconds > self.config.max_seconds:
+            raise VocableError(
+                f"{_name(recording)} lasts {seconds:.1f} s, and this model takes at most "
+                f"{self.config.max_seconds:g} s. Split it."
+            )
+        return heard
+
+    def listen(self, recording: Clip) -> Tokens:
+        """The tokens of a question or a prompt, which may stand in for it. Silence and noise are refused."""
+        heard = self.hear(recording)
+        if isinstance(heard, Audio) and not holds_speech(heard):
+            raise VocableError(f"{_name(recording)} holds no speech, only silence or noise. Record it again.")
+        return self._encoded([heard])[0]
+
+    def generate(
+        self, requests: Sequence[Iterable[Part]], seed: int = 0, temperature: float | None = None
+    ) -> list[Output]:
+        """Follow layouts to their end, and return steps and ids as the model made them."""
+        generation = self._generation(min(len(requests), _ROWS), temperature)
+        outputs = [generation.add(parts, seed) for parts in requests]
+        while generation.engine.busy:
+            generation.engine.advance()
+        return outputs
+
+    def known_language(self, language: str | None) -> str:
+        """The tag under which the model learnt `language`."""
+        known = self.corpus.languages
+        tag = language_tag(language or self.config.language or known[0])
+        matches = [tag] if tag in known else [each for each in known if base_language(each) == base_language(tag)]
+        if not matches:
+            raise VocableError(
+                f"This model was trained on {', '.join(known)}, not {tag}. Set the language to one of those."
+            )
+        return matches[0]
+
+    @abstractmethod
+    def read(self, text: str, language: str | None = None) -> list[list[int]]:
+        """The ids that the model reads for each word, or the reason why it cannot speak `text`."""
+
+    @abstractmethod
+    def _voice(self, voice: Clip | None) -> Tensor | None: ...
+
+    @abstractmethod
+    def _speak(self, texts: list[str], voices: list[Tensor | None], seed: int, **options: Any) -> list[Speech]: ...
+
+    @abstractmethod
+    def _stream(self, text: str, voice: Tensor | None, seed: int, **options: Any) -> Iterator[Speech]: ...
+
+    @abstractmethod
+    def _transcribe(self, heard: list[Tokens]) -> list[str]: ...
+
+    @abstractmethod
+    def _answer(
+        self, heard: list[Tokens], voice: Tensor | None, seed: int, around: Conversation, limit: int, temperature: Any
+    ) -> list[Answer]: ...
+
+    @abstractmethod
+    def _stream_answer(
+        self, heard: Tokens, voice: Tensor | None, seed: int, around: Conversation, limit: int, temperature: Any
+    ) -> Iterator[Answer]: ...
+
+    @abstractmethod
+    def _continue(self, heard: Tokens, seed: int, **options: Any) -> Continuation: ...
+
+    @abstractmethod
+    def _score(self, heard: Tokens, text: str | None) -> Score: ...
+
+    def _asking(
+        self,
+        system: str | None = None,
+        history: History = (),
+        context: Context = None,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+    ) -> tuple[Conversation, int, float | None]:
+        if max_tokens is None:  # A corpus's own vocabulary has smaller pieces.
+            max_tokens = 128 if self.config.text.kind == "backbone" else 512
+        if not 1 <= max_tokens <= _MOST_TOKENS:
+            raise VocableError(f"An answer may have from 1 to {_MOST_TOKENS} tokens, not {max_tokens}.")
+        return Conversation(system, history, context), max_tokens, temperature
+
+    def _words(self, text: str, language: str) -> list[str]:
+        if not (words := split_words(checked_text(text, "the text to speak"), language)):
+            raise VocableError("There is nothing to speak in the text. Give at least one word.")
+        return words
+
+    def _encoded(self, heard: list[Audio | Tokens]) -> list[Tokens]:
+        encoded = iter(self.tokenizer.encode([each for each in heard if isinstance(each, Audio)]))
+        return [next(encoded) if isinstance(each, Audio) else each for each in heard]
+
+    def _check_room(self, positions: int, remedy: str) -> None:
+        if positions > (most := self.lm.backbone.max_positions):
+            raise VocableError(f"This would take {positions:,} positions, and the backbone has {most:,}. {remedy}")
+
+    @torch.no_grad()
+    def _taught_scores(self, layout: str, material: Material) -> Score:
+        sequence = teach(layout, material)
+        self._check_room(len(sequence), "Split the recording.")
+        with autocast(self.lm.device, self._precision):
+            parts = self.lm.scores(moved(pack([sequence]), self.lm.device))
+        return Score(*(float(part.mean()) if len(part) else None for part in parts))
+
+    def _generation(self, rows: int, temperature: float | None) -> Generation:
+        temperature = checked_temperature(self.lm.head.temperature if temperature is None else temperature)
+        return Generation(self.lm, self._pace, self._bans, rows, temperature, self._precision)
+
+    @cached_property
+    def _bans(self) -> Tensor:
+        vocabulary = self.vocabulary
+        return text_bans(self.lm.backbone.vocabulary_size, vocabulary.writable, self._ends).to(self.lm.device)
+
+    @property
+    def _ends(self) -> list[int]:
+        return [self.vocabulary.end_id]
+
+
+def checked_temperature(temperature: float) -> float:
+    if not 0 <= temperature <= 10:
+        raise VocableError(f"The temperature must be between 0 and 10, not {temperature}.")
+    return temperature
+
+
+def _name(recording: Clip) -> str:
+    return "The recording" if isinstance(recording, Audio | Tokens) else str(recording)
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _like(given: Any, results: list[Any]) -> Any:
+    return results if isinstance(given, list | tuple) else results[0]

@@ -1,0 +1,44 @@
+"""What a caller says around a question."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from vocable.errors import VocableError
+from vocable.pipelines.model.results import Answer
+
+Context = str | Callable[[str], str | None] | None
+History = Sequence[Answer | tuple[str, str]]
+
+MAX_TEXT_CHARACTERS = 20_000
+
+
+@dataclass(frozen=True)
+class Conversation:
+    system: str | None = None
+    history: History = ()
+    context: Context = None
+
+    def __bool__(self) -> bool:
+        return bool(self.system or self.history or self.context)
+
+    def texts(self, transcript: str) -> tuple[str | None, list[tuple[str, str]], str | None]:
+        """The system prompt, the earlier turns and the context, once the question is known."""
+        turns = [(turn.question, turn.text) if isinstance(turn, Answer) else turn for turn in self.history]
+        if not all(isinstance(turn, tuple | list) and len(turn) == 2 for turn in turns):
+            raise VocableError("The history must be a list of earlier answers, or of (question, answer) pairs.")
+        context = self.context(transcript) if callable(self.context) else self.context
+        return (
+            self.system and checked_text(self.system, "the system prompt"),
+            [(checked_text(question, "a turn"), checked_text(answer, "a turn")) for question, answer in turns],
+            context and checked_text(context, "the context"),
+        )
+
+
+def checked_text(text: object, role: str) -> str:
+    if not isinstance(text, str):
+        raise VocableError(f"Expected text as {role}, not {type(text).__name__}.")
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise VocableError(
+            f"There are over {MAX_TEXT_CHARACTERS:,} characters in {role}. Shorten it, or give it in parts."
+        )
+    return text

@@ -1,0 +1,50 @@
+"""What a model gives back."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+
+from vocable.audio import Audio
+
+
+class Speech(Audio):
+    """Generated audio. `stop_reason` is "stop" if the model ended it, and "length" if a bound cut it short."""
+
+    stop_reason: str
+
+    def __init__(self, audio: Audio, stop_reason: str) -> None:
+        super().__init__(audio.samples, audio.sample_rate)
+        object.__setattr__(self, "stop_reason", stop_reason)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`question` is the transcript, if the model can make one. There is no `audio` if it has only learnt to write."""
+
+    question: str | None
+    text: str
+    audio: Audio | None
+    stop_reason: str
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """A model of frames has no `prompt` or `text`."""
+
+    prompt: str | None
+    text: str | None
+    audio: Audio
+    stop_reason: str
+
+
+@dataclass(frozen=True)
+class Score:
+    """Means over a recording's text ids and speech steps. Higher is likelier. An unmodelled part is None."""
+
+    text: float | None
+    speech: float | None
+
+
+def joined(sounds: Iterable[Audio], sample_rate: int) -> Audio:
+    return Audio(torch.cat([torch.zeros(1, 0), *(sound.samples for sound in sounds)], 1), sample_rate)
