@@ -7,13 +7,16 @@ import torch
 from corpus import (
     make_chat_model,
     make_corpus,
+    make_teachers,
     make_tokenizer,
     read_rows,
     train_codec,
+    train_holitok,
     train_micro,
     train_taste,
     write_manifest,
 )
+from holitok_files import save_holitok, small_holitok
 from past_files import make_past
 
 import vocable
@@ -74,6 +77,22 @@ def past(tmp_path_factory):
 @pytest.fixture(scope="session")
 def causal_past(tmp_path_factory):
     return vocable.load_tokenizer(make_past(tmp_path_factory.mktemp("past") / "PAST.th", causal=True), "cpu")
+
+
+@pytest.fixture(scope="session")
+def holitok(tmp_path_factory):
+    return vocable.load_tokenizer(save_holitok(tmp_path_factory.mktemp("holitok") / "model.pt", small_holitok()), "cpu")
+
+
+@pytest.fixture(scope="session")
+def teachers(chat_model, tmp_path_factory):
+    return make_teachers(tmp_path_factory.mktemp("teacher"), chat_model)
+
+
+@pytest.fixture(scope="session")
+def trained_holitok(waves, teachers, tmp_path_factory):
+    train_holitok(waves, teachers, folder := tmp_path_factory.mktemp("holitok"))
+    return vocable.load_tokenizer(folder, "cpu")
 
 
 @pytest.fixture(scope="session")

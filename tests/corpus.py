@@ -38,6 +38,24 @@ MICRO_CODEC = {
     "train.accumulation": 1,
     "train": {"steps": 3, "batch_seconds": 1.28, "warmup_steps": 0, "log_every": 1, "tensorboard": False},
 }
+MICRO_HOLITOK = {
+    "crop_seconds": 0.32,
+    "codec": {"sample_rate": 16000, "width": 4, "strides": [4, 4, 4, 10], "encoder_channels": [2, 3, 4, 5, 6]},
+    "codec.encoder_units": 2,
+    "codec.lstm_layers": 1,
+    "codec.decoder_channels": 16,
+    "codec.kernels": [3, 5],
+    "codec.dilations": [1, 3],
+    "semantic": {"width": 8, "layers": 1, "heads": 2, "hidden": 8},
+    "losses": {"period_width": 1, "spectrum_width": 2, "flow_width": 4},
+    "stages": {"autoencoder": 2, "bottleneck": 2},
+    "data.valid_share": 0.2,
+    "train": {"steps": 6, "batch_seconds": 0.64, "log_every": 1, "tensorboard": False, "decay_share": 0},
+    "train.precision": "fp32",
+    "train.strategy": "single",
+    "train.compile": False,
+    "train.activation_checkpointing": False,
+}
 
 
 def hum(numbers, speaker=0):
@@ -133,6 +151,26 @@ def make_chat_model(folder, template=TEMPLATE, byte_level=True):
     tokenizer.save_pretrained(folder)
     make_backbone(folder, "qwen3", tie_word_embeddings=True, vocab_size=len(tokenizer) + 3)
     return str(folder)
+
+
+def make_teachers(folder, language_model):
+    """The `teachers` settings of a small random WavLM, alone and as an x-vector model."""
+    from transformers import Wav2Vec2FeatureExtractor, WavLMConfig, WavLMForXVector
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}
+    sizes |= {"conv_dim": [4] * 7, "num_conv_pos_embedding_groups": 2, "tdnn_dim": [4] * 5, "xvector_output_dim": 6}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = WavLMForXVector(WavLMConfig(**sizes, do_stable_layer_norm=True, initializer_range=0.3))
+    for part in (model, Wav2Vec2FeatureExtractor(do_normalize=False)):
+        part.save_pretrained(folder)
+    return {"frames": str(folder), "frame_layer": 1, "speaker": str(folder), "language_model": language_model}
+
+
+def train_holitok(data, teachers, out, settings=None, device="cpu"):
+    """The whole recipe of `holitok`, on a very small model."""
+    overrides = flatten(MICRO_HOLITOK | {"teachers": teachers}) | flatten(settings or {})
+    return vocable.train("holitok", data, out, overrides=overrides, device=device)
 
 
 def train_taslm(store, backbone, out, settings=None, device="cpu"):

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
-from corpus import train_codec, train_micro, train_taslm, train_taste
+from corpus import train_codec, train_holitok, train_micro, train_taslm, train_taste
 from toy_gan import train_gan
 
 import vocable
@@ -26,8 +26,8 @@ def train(**options):
     """Returns whether each batch of this rank had text targets, and speech targets."""
     seen, make = [], LanguageModelRecipe.batch
 
-    def watch(recipe, picks, step):
-        batch = make(recipe, picks, step)
+    def watch(recipe, picks, *rest):
+        batch = make(recipe, picks, *rest)
         seen.append([bool(batch.counts["text"]), bool(batch.counts["speech"])])
         return batch
 
@@ -55,6 +55,7 @@ JOBS = {
     "codec": train_codec,
     "taste": taste,
     "taslm": train_taslm,
+    "holitok": train_holitok,
     "prepare": prepare,
 }
 

@@ -110,7 +110,7 @@ def test_crops_have_true_lengths_and_the_papers_mix_of_skips(waves, tmp_path, mo
     monkeypatch.setattr("vocable.pipelines.train.Trainer.run", lambda trainer: recipes.append(trainer._recipe) or {})
     train_codec(waves, tmp_path)
     recipe: CodecRecipe = recipes[0]
-    crops = recipe.batch([pick for _ in range(250) for pick in next(recipe.sampler)], step=1)
+    crops = recipe.batch([pick for _ in range(250) for pick in next(recipe.sampler)], step=1, stage=0)
     assert [(crops.mix == mix).float().mean() for mix in (1, 0, 0.5)] == pytest.approx([0.3, 0.1, 0.6], abs=0.05)
     frames = -(-crops.lengths // 320)
     assert crops.counts["frames"] == frames.sum() and crops.lengths.min() >= 16 * 160 > 0
@@ -182,7 +182,7 @@ def test_the_export_is_the_codec_that_was_trained(waves, tmp_path, monkeypatch, 
     monkeypatch.setattr("vocable.layers.seanet._TILE_SAMPLES", 800)
     monkeypatch.setattr(CodecRecipe, "export", lambda recipe, folder: recipes.append(recipe) or export(recipe, folder))
     train_codec(waves, tmp_path, {"codec.streams": streams, "train.average": 0, "train.tensorboard": True})
-    crops, tokenizer = recipes[0].batch(recipes[0].validation[0], None), vocable.load_tokenizer(tmp_path, "cpu")
+    crops, tokenizer = recipes[0].batch(recipes[0].validation[0], None, 0), vocable.load_tokenizer(tmp_path, "cpu")
     found = tokenizer.decode_padded(tokenizer(crops.wave).latents)
     for training in (True, False):
         wave, *_ = recipes[0].module.train(training).codec(crops)

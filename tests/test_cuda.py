@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from corpus import hum, make_backbone, read_rows, train_codec
+from corpus import hum, make_backbone, read_rows, train_codec, train_holitok
 from torch._subclasses import FakeTensorMode
 
 import vocable
@@ -84,6 +84,22 @@ def test_a_model_trains_and_speaks_as_on_the_cpu(device, head, train_toy, tmp_pa
     here, there = (vocable.load(tmp_path / "run", where) for where in ("cpu", device))
     torch.testing.assert_close(there.speak("red one").samples, here.speak("red one").samples, atol=1e-2, rtol=0)
     assert there.transcribe(hum([1])[0]) == here.transcribe(hum([1])[0])
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_holitok_and_its_fused_activation_agree_with_the_cpu(device, holitok, precision):
+    there, clips = vocable.load_tokenizer(holitok.name, device, precision), [hum([0, 3])[0], hum([1])[0]]
+    for expected, found in zip(holitok.encode(clips), there.encode(clips), strict=True):
+        torch.testing.assert_close(found.latents, expected.latents, atol=1e-2, rtol=1e-2)
+        wave = holitok.decode(expected).samples
+        assert (there.decode(expected).samples - wave).norm() < 0.05 * wave.norm()
+
+
+def test_each_stage_of_holitok_follows_the_cpu_in_bf16(device, waves, teachers, tmp_path):
+    settings = {"stages": {"autoencoder": 1, "bottleneck": 1}, "train.steps": 3}
+    train_holitok(waves, teachers, tmp_path / "cpu", settings)
+    train_holitok(waves, teachers, tmp_path / "run", settings | {"train.precision": "bf16"}, device)
+    assert losses(tmp_path / "run") == pytest.approx(losses(tmp_path / "cpu"), rel=0.05)
 
 
 @pytest.mark.parametrize("window", [None, 5])

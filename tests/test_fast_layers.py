@@ -1,11 +1,17 @@
 """Each path that speeds up inference on a CPU, against its plain twin: the same layer with gradients enabled."""
 
 import copy
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
+import torch.nn.functional as F
 
-from vocable.layers import lstm
+from vocable.layers import lstm, snake, snake_cpu
+from vocable.layers.causal_conv import DilatedConv
 from vocable.layers.conv import Conv, ConvTranspose
 from vocable.layers.linear import Linear
 from vocable.layers.lstm import ResidualLSTM, _run_on_gpu, _run_whole
@@ -111,3 +117,61 @@ def test_the_gpus_plain_loop_equals_torchs_lstm(monkeypatch):
     monkeypatch.setattr("vocable.layers.lstm._kernel", lambda: None)
     cell, chunk, state = torch.nn.LSTM(6, 4), torch.randn(5, 3, 6), torch.randn(2, 3, 4)
     torch.testing.assert_close(_run_on_gpu(cell, chunk, state), _run_whole(cell, chunk, state))
+
+
+@pytest.mark.parametrize("channels", [48, 520])
+@pytest.mark.parametrize(("kernel", "dilation"), [(2, 1), (3, 1), (3, 32), (7, 3), (11, 5), (16, 1)])
+def test_a_dilated_convolution_in_blocks_and_in_a_stream(channels, kernel, dilation):
+    layer, x = DilatedConv(channels, kernel, dilation).eval(), torch.randn(2, 403, channels)
+
+    def run():
+        state = {}
+        return torch.cat([layer(piece, state, onto=piece) for piece in x.split([3, 291, 109], 1)], 1)
+
+    assert_twins(run, atol=3e-5)
+    assert layer._transformed
+    torch.nn.init.normal_(layer.linear.weight, std=0.01)
+    assert_twins(run, atol=3e-5)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("shape", [(1, 12, 1), (3, 4000, 5), (2, 90, 300)])
+def test_the_fused_snake_and_its_gradient(shape, threads):
+    inputs = [
+        each.requires_grad_() for each in (3 * torch.randn(shape), 4 * torch.rand(shape[2]), torch.rand(shape[2]))
+    ]
+    direction, before, results = torch.randn(shape)[:, 11:], torch.get_num_threads(), []
+    try:
+        torch.set_num_threads(threads)
+        for output in (
+            snake_cpu.snake(*inputs, snake.lowpass()),
+            snake.plain(*inputs, snake.lowpass().expand(2, 1, -1)),
+        ):
+            results.append([output, *torch.autograd.grad(output, inputs, direction)])
+    finally:
+        torch.set_num_threads(before)
+    for fused, plain in zip(*results, strict=True):
+        assert (fused - plain).abs().max() < 1e-4 * plain.abs().max()
+
+
+def test_the_snake_is_its_definition_in_any_chunks():
+    layer, x, taps = snake.Snake(2), torch.randn(1, 20, 2), snake.lowpass()
+    torch.nn.init.normal_(layer.alpha)
+    doubled = 2 * F.conv_transpose1d(x[0].T[:, None], taps[None, None], stride=2)[:, :, :40]
+    bent = doubled + (layer.alpha.exp()[:, None, None] * doubled).sin() ** 2
+    expected, state = F.conv1d(F.pad(bent, (11, 0), "replicate"), taps[None, None], stride=2)[:, 0].T, {}
+    torch.testing.assert_close(torch.cat([layer(piece, state) for piece in x.split(3, 1)], 1)[0], expected)
+
+
+def test_the_fused_snake_leaves_torchs_threads_as_they_are():
+    program = (
+        "import torch; from vocable.layers.snake import Snake; torch.set_num_threads(2);"
+        "Snake(1)(torch.ones(1, 1, 1), {}); assert torch.get_num_threads() == 2"
+    )
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"NUMBA_NUM_THREADS": "3"}, check=True)
+
+
+def test_the_gpus_snake_kernel_in_tritons_interpreter():
+    pytest.importorskip("triton")
+    job = Path(__file__).with_name("snake_job.py")
+    subprocess.run([sys.executable, job], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)

@@ -15,6 +15,7 @@ from corpus import (
     micro_arguments,
     read_rows,
     train_codec,
+    train_holitok,
     train_taslm,
     train_taste,
     write_manifest,
@@ -256,6 +257,23 @@ def test_a_taslm_and_its_distillation_equal_one_process(root, word_store, chat_m
     for name in jobs:
         assert_same_weights(tmp_path / name, tmp_path / name.partition("-")[0], 1e-5)
         assert_same_metrics(tmp_path / name, tmp_path / name.partition("-")[0], 1e-5)
+
+
+def test_each_stage_of_holitok_equals_one_process(root, waves, teachers, tmp_path):
+    """A step has three crops in four passes, so a rank has one without any."""
+    settings, jobs = (
+        CODEC | {"train.batch_seconds": 0.96, "stages": {"autoencoder": 1, "bottleneck": 1}, "train.steps": 3},
+        {},
+    )
+    train_holitok(waves, teachers, tmp_path / "alone", settings)
+    for stage in ("zero2", "zero3"):
+        layout = {"strategy": stage, "accumulation": 2, "activation_checkpointing": stage == "zero2"}
+        options = {"data": str(waves), "teachers": teachers, "out": str(tmp_path / stage)}
+        jobs[stage] = "holitok", options | {"settings": settings | {"train": layout}}
+    assert all(report["supervision"] > 0 for report in on_two_ranks(jobs, tmp_path)[0].values())
+    for stage in jobs:
+        assert_same_weights(tmp_path / stage, tmp_path / "alone", 1e-5)
+        assert_same_metrics(tmp_path / stage, tmp_path / "alone", 1e-3)
 
 
 def test_the_deepspeed_launcher_runs_the_command_line(root, job, results):

@@ -5,7 +5,7 @@ import pytest
 
 from vocable import VocableError
 from vocable.configs import PRESETS
-from vocable.pipelines.config import CodecRunConfig, RunConfig, TasteRunConfig, load_config
+from vocable.pipelines.config import CodecRunConfig, HoliTokRunConfig, RunConfig, TasteRunConfig, load_config
 from vocable.settings import flatten, read_overrides
 
 
@@ -70,7 +70,10 @@ def test_a_bad_file_is_named(text, message, tmp_path):
 def test_the_manual_lists_every_setting():
     docs = Path(__file__).parents[1] / "docs"
     manual = "".join(
-        (docs / name).read_text(encoding="utf-8") for name in ("settings.md", "training-tokenizers.md", "taste.md")
+        (docs / name).read_text(encoding="utf-8")
+        for name in ("settings.md", "training-tokenizers.md", "taste.md", "holitok.md")
     )
-    keys = [key for kind in (RunConfig, CodecRunConfig, TasteRunConfig) for key in flatten(asdict(kind()))]
+    keys = [
+        key for kind in (RunConfig, CodecRunConfig, TasteRunConfig, HoliTokRunConfig) for key in flatten(asdict(kind()))
+    ]
     assert [key for key in keys if f"`{key}`" not in manual] == []

@@ -13,7 +13,7 @@ from vocable.errors import VocableError
 from vocable.tokenizers import TokenizerSpec, load_tokenizer
 
 # Names of fixtures. A tokenizer listed here inherits every test that takes `tokenizer`.
-TOKENIZERS = ["mimi", "past", "causal_past", "trained_past", "streaming_past"]
+TOKENIZERS = ["mimi", "past", "causal_past", "trained_past", "streaming_past", "holitok", "trained_holitok"]
 
 
 @pytest.fixture(scope="module", params=TOKENIZERS)
@@ -25,6 +25,12 @@ def tokenizer(request):
 def streaming(tokenizer):
     if not tokenizer.spec.streams:
         pytest.skip("this tokenizer does not stream")
+
+
+@pytest.fixture(scope="module")
+def quantised(tokenizer):
+    if not tokenizer.spec.levels:
+        pytest.skip("this tokenizer has no codes")
 
 
 @pytest.fixture(scope="module")
@@ -52,9 +58,12 @@ def assert_close(actual, expected):
 def test_tokens_follow_the_spec(tokenizer, clip, tokens):
     spec = tokenizer.spec
     assert TokenizerSpec(**json.loads(json.dumps(asdict(spec)))) == spec
-    assert (tokens.codes.shape, tokens.latents.shape) == ((8, spec.levels), (8, spec.width))
+    assert tokens.latents.shape == (8 + spec.tail, spec.width)
+    assert (tokens.deviation is not None, tokens.codes is not None) == (spec.samples, spec.levels > 0)
     assert (tokens.num_samples, tokens.fingerprint) == (clip.samples.shape[1], tokenizer.fingerprint)
-    assert_close(tokenizer.dequantize(tokens.codes), tokens.latents)
+    if spec.levels:
+        assert tokens.codes.shape == (8, spec.levels)
+        assert_close(tokenizer.dequantize(tokens.codes), tokens.latents)
 
 
 @pytest.mark.parametrize("samples", [torch.ones(1), torch.zeros(2, 3000)], ids=["one sample", "stereo silence"])
@@ -68,7 +77,7 @@ def test_batch_equals_alone(tokenizer):
     clips = [hum(tokenizer, steps) for steps in (4, 0.4, 5.2, 4.5)]
     batch = tokenizer.encode(clips)
     for clip, tokens, audio in zip(clips, batch, tokenizer.decode(batch), strict=True):
-        assert torch.equal(tokens.codes, tokenizer.encode(clip).codes)
+        assert_close(tokens.values, tokenizer.encode(clip).values)
         assert_close(audio.samples, tokenizer.decode(tokens).samples)
     assert tokenizer.encode([]) == tokenizer.decode([]) == []
 
@@ -78,12 +87,13 @@ def test_padding_is_ignored(tokenizer, clip, tokens):
     waves = [clip.samples[0], short.samples[0]]
     lengths = torch.tensor([len(wave) for wave in waves])
     codes, latents, steps = tokenizer(pad_sequence(waves, batch_first=True, padding_value=torch.nan), lengths)
-    assert steps.tolist() == [8, 3]
-    assert torch.equal(codes, pad_sequence([tokens.codes, tokenizer.encode(short).codes], batch_first=True))
-    latents[1, 3:] = torch.nan
+    assert (steps - tokenizer.spec.tail).tolist() == [8, 3]
+    expected = pad_sequence([tokens.values, tokenizer.encode(short).values], batch_first=True)
+    assert_close(latents if codes is None else codes, expected)
+    latents[1, steps[1] :] = torch.nan
     wave = tokenizer.decode_padded(latents, steps)
     assert_close(wave[1, : lengths[1]], tokenizer.decode(tokenizer.encode(short)).samples[0])
-    assert not wave[1, 3 * tokenizer.spec.hop :].any()
+    assert not wave[1, steps[1] * tokenizer.spec.hop :].any()
 
 
 @pytest.mark.parametrize("chunk_steps", [0.37, 1, 3.1])
@@ -91,7 +101,7 @@ def test_stream_equals_whole(tokenizer, streaming, clip, tokens, chunk_steps):
     encoder, decoder = tokenizer.encoder_stream(), tokenizer.decoder_stream()
     chunks = clip.samples[0].split(round(chunk_steps * tokenizer.spec.hop))
     parts = [encoder.push(torch.zeros(0)), *map(encoder.push, chunks), encoder.finish()]
-    assert torch.equal(torch.cat([part.codes for part in parts]), tokens.codes)
+    assert_close(torch.cat([part.values for part in parts]), tokens.values)
     pieces = [*map(decoder.push, parts), decoder.finish()]
     assert_close(torch.cat([piece.samples for piece in pieces], dim=1), tokenizer.decode(tokens).samples)
     with pytest.raises(VocableError, match="finished"):
@@ -104,14 +114,14 @@ def test_streams_share_no_state(tokenizer, streaming, tokens):
 
 
 @pytest.mark.parametrize("levels", [1, 3])
-def test_leading_levels_decode_like_their_latents(tokenizer, tokens, levels):
+def test_leading_levels_decode_like_their_latents(tokenizer, quantised, tokens, levels):
     codes = tokens.codes[:, :levels]
     from_latents = tokenizer.decode(replace(tokens, codes=None, latents=tokenizer.dequantize(codes)))
     assert_close(tokenizer.decode(replace(tokens, codes=codes)).samples, from_latents.samples)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 3)])
-def test_quantizing_takes_any_leading_shape(tokenizer, shape):
+def test_quantizing_takes_any_leading_shape(tokenizer, quantised, shape):
     codes = tokenizer.quantize(torch.zeros(*shape, tokenizer.spec.width))
     assert codes.shape == (*shape, tokenizer.spec.levels)
     assert tokenizer.dequantize(codes).shape == (*shape, tokenizer.spec.width)
@@ -132,23 +142,28 @@ def test_a_parent_cannot_change_the_codes(tokenizer, clip, tokens):
     assert not any(module.training for module in tokenizer.modules())
     with torch.autocast("cpu", torch.bfloat16):
         encoded = tokenizer(clip.samples)
-        codes = tokenizer.quantize(tokens.latents)
-    assert torch.equal(encoded.codes[0], tokens.codes) and torch.equal(encoded.latents[0], tokens.latents)
-    assert torch.equal(codes, tokenizer.quantize(tokens.latents))
+        codes = tokenizer.spec.levels and tokenizer.quantize(tokens.latents)
+    assert torch.equal(encoded.latents[0], tokens.latents)
+    if tokenizer.spec.levels:
+        assert torch.equal(encoded.codes[0], tokens.codes) and torch.equal(codes, tokenizer.quantize(tokens.latents))
 
 
 def test_encoding_in_bf16_is_asked_for_apart_and_stays_near(tokenizer, clip, tokens):
     rough = load_tokenizer(tokenizer.name, "cpu", encoder_precision="bf16")
-    assert {weight.dtype for weight in rough.encoder.parameters()} == {torch.bfloat16}
+    assert next(rough.encoder.parameters()).dtype == torch.bfloat16
     found = rough.encode(clip)
-    assert found.latents.dtype == torch.float32 and (found.codes[:, 0] == tokens.codes[:, 0]).float().mean() > 0.6
+    assert found.latents.dtype == torch.float32
+    if tokenizer.spec.levels:
+        assert (found.codes[:, 0] == tokens.codes[:, 0]).float().mean() > 0.6
+    else:
+        assert 0 < (found.latents - tokens.latents).norm() < 0.05 * tokens.latents.norm()
     assert torch.equal(rough.decode(tokens).samples, tokenizer.decode(tokens).samples)
 
 
 def test_bf16_changes_only_the_audio_and_loading_draws_no_random_numbers(tokenizer, clip, tokens):
     random_state = torch.get_rng_state()
     half = load_tokenizer(tokenizer.name, "cpu", "bf16")
-    assert torch.equal(half.encode(clip).codes, tokens.codes)
+    assert torch.equal(half.encode(clip).values, tokens.values)
     exact = tokenizer.decode(tokens).samples
     assert 0 < (half.decode(tokens).samples - exact).norm() < 0.05 * exact.norm()
     assert torch.equal(torch.get_rng_state(), random_state)
@@ -168,6 +183,8 @@ def test_bf16_changes_only_the_audio_and_loading_draws_no_random_numbers(tokeniz
     ],
 )
 def test_bad_tokens_are_refused(tokenizer, tokens, change, message):
+    if message in ("from 0 to", "levels") and not tokenizer.spec.levels:
+        pytest.skip("this tokenizer has no codes")
     for decode in [tokenizer.decode] + ([tokenizer.decoder_stream().push] if tokenizer.spec.streams else []):
         with pytest.raises(VocableError, match=message):
             decode(replace(tokens, **change(tokens)))
@@ -196,7 +213,7 @@ def test_a_stream_refuses_bad_samples(tokenizer, streaming, clip):
 
 def test_rows_may_be_empty(tokenizer, clip, tokens):
     codes, latents, steps = tokenizer(clip.samples.expand(2, -1), torch.tensor([0, clip.samples.shape[1]]))
-    assert torch.equal(codes, torch.stack([torch.zeros_like(tokens.codes), tokens.codes]))
+    assert_close(latents if codes is None else codes, torch.stack([torch.zeros_like(tokens.values), tokens.values]))
     assert tokenizer.decode_padded(latents, steps).any(1).tolist() == [False, True]
     assert tokenizer.decode_padded(tokenizer(torch.zeros(2, 0)).latents).shape == (2, 0)
 

@@ -67,7 +67,7 @@ class Gan:
         self.sampler = Sampler([Subset.whole(store)], [], seconds=2, seed=0)
         self.validation = one_pass([Subset.whole(store).sample(1)], 2)
 
-    def batch(self, picks, step):
+    def batch(self, picks, step, stage):
         parts = [torch.from_numpy(keyed(pick.row).normal(size=(pick.row + 1, 5))).float() for pick in picks]
         rows = torch.cat([torch.zeros(0, 5), *parts])
         return Batch(rows, {"rows": len(rows)})

@@ -1,8 +1,10 @@
 """Where and in what precision a model runs."""
 
+import shutil
 import time
 from dataclasses import is_dataclass, replace
 from functools import cache
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import torch
@@ -44,6 +46,12 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def has_triton() -> bool:
+    """Triton builds its launcher with a C compiler."""
+    return bool(find_spec("triton") and (shutil.which("gcc") or shutil.which("clang")))
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

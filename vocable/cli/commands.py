@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,6 +32,11 @@ Temperature = Annotated[float | None, Option(help="How much the speech varies. B
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default CUDA if there is one.")]
 Precision = Annotated[str, Option(help="fp32 or bf16.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+
+@dataclass
+class _Encoding:
+    keep_tail: bool = True
 
 
 @app.command()
@@ -105,17 +111,22 @@ def encode(
     audio: Path,
     tokenizer: Tokenizer,
     out: Annotated[Path, Option(help="A .safetensors file.")],
+    settings: Annotated[list[str] | None, Argument(help="keep_tail=false encodes as HoliTok's authors do.")] = None,
     text: Annotated[str | None, Option(help="The transcript, for tokenizers that read it.")] = None,
     device: Device = None,
     precision: Annotated[str, Option(help="fp32, or bf16, which changes some codes.")] = "fp32",
     as_json: Json = False,
 ) -> None:
     """Turn a recording into a token file."""
+    from vocable.settings import parse, read_overrides
+
+    keep_tail = parse(_Encoding, read_overrides(settings or [])).keep_tail
     check_not_input(out, audio)
     if out.suffix.lower() != ".safetensors":
         raise vocable.VocableError(f"Cannot write tokens to {out}. End the name with .safetensors.")
     seconds = vocable.Audio.load(audio).seconds  # A bad file is met before the slow loading, and a long one not kept.
-    tokens = vocable.load_tokenizer(tokenizer, device, encoder_precision=precision).encode(audio, text)
+    loaded = vocable.load_tokenizer(tokenizer, device, encoder_precision=precision, keep_tail=keep_tail)
+    tokens = loaded.encode(audio, text)
     tokens.save(out)
     _show({"out": str(out), "steps": tokens.steps, "seconds": seconds}, as_json)
 

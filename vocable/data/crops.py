@@ -1,12 +1,21 @@
-"""The labels of a stretch of a recording."""
+"""A stretch of a recording: its samples and its labels."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from torch import Tensor
 
 from vocable.data.manifest import Timed
+from vocable.data.store import Example, Store
 
 _SLIVER_SECONDS = 1e-6  # Less than this is rounding.
+
+
+def read_crop(store: Store, row: int, first: int, count: int) -> tuple[Example, Tensor]:
+    """An example of a store of samples, and at most `count` of them. The rest of a long recording is not read."""
+    hop = store.width
+    example = store.read(row, slice(first // hop, -(-(first + count) // hop)))
+    return example, example.tokens.values.flatten()[first % hop :][: min(count, example.tokens.num_samples - first)]
 
 
 def label_shares(timed: Sequence[Timed], numbers: Mapping[str, int], edges: np.ndarray) -> np.ndarray:

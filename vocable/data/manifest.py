@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from vocable.errors import VocableError
 from vocable.text import language_tag
 
 MAX_LINE_CHARACTERS = 4_000_000
+LABELS = ("emotion", "caption")
 
 _FOREIGN_LETTER = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
 _LATIN_LETTER = regex.compile(r"\p{Latin}")
@@ -35,6 +36,7 @@ class Utterance:
     answers: tuple[str, ...] = ()  # to a question. The first is taught, and any of them is correct.
     answer_audio: Path | None = None
     answer_words: tuple[Timed, ...] | None = None
+    labels: dict[str, str] = field(default_factory=dict)
 
     @property
     def spoken_answer(self) -> "Utterance | None":
@@ -104,9 +106,9 @@ def _utterance(row: dict[str, Any], folder: Path, language: str | None, where: s
     language = language_tag(named) if named else language or _assume_english(text or "")
     words, characters, phones = (_timed(row, key) for key in ("words", "characters", "phones"))
     name, speaker = _string(row, "id") or audio, _string(row, "speaker")
-    return Utterance(
-        name, folder / audio, text, speaker, language, words, characters, phones, where, *_answer(row, folder)
-    )
+    labels = {key: label for key in LABELS if (label := _string(row, key))}
+    timed = words, characters, phones
+    return Utterance(name, folder / audio, text, speaker, language, *timed, where, *_answer(row, folder), labels)
 
 
 def _answer(row: dict[str, Any], folder: Path) -> tuple[tuple[str, ...], Path | None, tuple[Timed, ...] | None]:

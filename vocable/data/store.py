@@ -5,10 +5,10 @@ What a sampler needs of every example is copied into one file of columns, so tha
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
-from functools import lru_cache
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,7 @@ class Example:
     characters: Sequence[Timed] = ()
     phones: Sequence[Timed] = ()
     answer: Reply | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)  # its emotion and its caption
 
     @property
     def texts(self) -> list[str]:
@@ -70,6 +71,18 @@ class Example:
     @property
     def recordings(self) -> list[Tokens]:
         return [self.tokens, *([self.answer.tokens] if self.answer and self.answer.tokens else [])]
+
+    def sampled(self, rng: np.random.Generator) -> "Example":
+        """With latents drawn from their posterior, if they have one."""
+
+        def draw(tokens: Tokens) -> Tokens:
+            if tokens.deviation is None:
+                return tokens
+            noise = torch.from_numpy(rng.standard_normal(tokens.deviation.shape, np.float32))
+            return replace(tokens, latents=tokens.values + tokens.deviation * noise)
+
+        answer = self.answer and replace(self.answer, tokens=self.answer.tokens and draw(self.answer.tokens))
+        return replace(self, tokens=draw(self.tokens), answer=answer)
 
 
 @dataclass
@@ -134,6 +147,8 @@ def write_shard(path: Path, examples: Sequence[Example]) -> None:
     else:
         joined = torch.cat([tokens.latents for tokens in recordings if tokens.latents is not None])
         tensors["latents"] = half if torch.equal(half := joined.half(), joined) else joined
+    if deviations := [tokens.deviation for tokens in recordings if tokens.deviation is not None]:
+        tensors["deviation"] = torch.cat(deviations).bfloat16()  # Three digits are plenty for the size of a noise.
     firsts: dict[str, int] = {}
     for row, example in enumerate(examples):
         if not example.copy:
@@ -188,6 +203,7 @@ def _describe(example: Example) -> dict[str, Any]:
     marks = {kind: [(round(a, 4), round(b, 4), label) for a, b, label in getattr(example, kind)] for kind in _MARKS}
     about = {"id": example.id, "text": example.text, "speaker": example.speaker, "language": example.language}
     row = {kind: each for kind, each in marks.items() if each} | about | _describe_tokens(example.tokens)
+    row |= {"labels": dict(example.labels)} if example.labels else {}
     if answer := example.answer:
         spoken = _describe_tokens(answer.tokens) | {"steps": answer.tokens.steps} if answer.tokens else {}
         row["answer"] = {"texts": list(answer.texts), "seconds": answer.seconds, **spoken}
@@ -264,7 +280,8 @@ class Store(Dataset[Example]):
             return shard.get_slice(name)[own.start : own.stop]
 
         def tokens(about: dict[str, Any], own: range) -> Tokens:
-            has_codes = "codes" in shard.keys()  # noqa: SIM118
+            names = shard.keys()
+            has_codes = "codes" in names
             words, times = about.pop("words"), about.pop("word_times")
             return Tokens(
                 codes=cut("codes", own).long() if has_codes else None,
@@ -273,6 +290,7 @@ class Store(Dataset[Example]):
                 fingerprint=self.index.fingerprint,
                 words=None if words is None else tuple(words),
                 word_times=None if times is None else torch.tensor(times),
+                deviation=cut("deviation", own).float() if "deviation" in names else None,
                 speaker=torch.tensor(about.pop("voice")) if "voice" in about else None,
             )
 
@@ -286,6 +304,11 @@ class Store(Dataset[Example]):
             own, seconds = own[:-count] if count else own, seconds - answer["seconds"]
         values["tokens"] = tokens(values, own[steps])
         return Example(**values, seconds=seconds, copy=int(self.copies[index]))
+
+    @cached_property
+    def width(self) -> int:
+        """The codes or latents in a step."""
+        return self.read(0, slice(1)).tokens.values.shape[1]
 
     @property
     def originals(self) -> np.ndarray:

@@ -19,15 +19,21 @@ _STEPS_FOR_TAPS = 384  # Below this, copying the windows costs less than several
 _CHANNELS_FOR_TAPS = 32
 
 
-def with_past(layer: nn.Module, x: Tensor, state: State, steps: int, replicate: bool = False) -> Tensor:
-    """`x` behind the `steps` steps that `layer` saw last. Before a stream lie zeros, or copies of its first step."""
+def with_past(
+    layer: nn.Module, x: Tensor, state: State, steps: int, replicate: bool = False, filler: int = 0
+) -> Tensor:
+    """`x` behind the `steps` steps that `layer` saw last, and before `filler` zeros.
+
+    Before a stream lie zeros, or copies of its first step.
+    """
     if not steps:
-        return x
+        return _pad(x, 0, filler)
     past = state.get(layer)
     if past is None:
         past = x[:, :1].expand(-1, steps, -1) if replicate else x.new_zeros(len(x), steps, x.shape[2])
-    x = torch.cat([past, x], dim=1)
-    state[layer] = x[:, -steps:].clone()
+    time = x.shape[1]
+    x = torch.cat([past, x, *([x.new_zeros(len(x), filler, x.shape[2])] if filler else [])], dim=1)
+    state[layer] = x[:, time : time + steps].clone()
     return x
 
 
@@ -56,7 +62,7 @@ class Conv(nn.Module):
     def forward(self, x: Tensor, state: State) -> Tensor:
         overlap, filler = self.kernel - self.stride, -x.shape[1] % self.stride
         if self.causal:
-            return self._slide(_pad(with_past(self, x, state, overlap, self.replicate), 0, filler))
+            return self._slide(with_past(self, x, state, overlap, self.replicate, filler))
         return self._slide(_pad(x, overlap - overlap // 2, overlap // 2 + filler))
 
     def _slide(self, x: Tensor) -> Tensor:
@@ -64,14 +70,17 @@ class Conv(nn.Module):
         if self.kernel == 1:
             return self.linear(x)
         if self.training:  # Torch's own kernels have the faster backward pass.
-            weight = self.linear.weight.view(-1, 1, self.kernel, channels).permute(0, 3, 1, 2)
-            image = x.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
-            return F.conv2d(image, weight, self.linear.bias, (1, self.stride)).squeeze(2).transpose(1, 2)
+            return self._natively(x)
         if self._suits_taps(x):
             blocks = x.reshape(batch, time // self.stride, self.stride * channels)
             return convolve(blocks, self.linear.weight, self.linear.bias)
         windows = x.flatten(1).unfold(1, self.kernel * channels, self.stride * channels)
         return self.linear(windows.flatten(0, 1)).unflatten(0, (batch, -1))
+
+    def _natively(self, x: Tensor, dilation: int = 1) -> Tensor:
+        weight = self.linear.weight.view(-1, 1, self.kernel, x.shape[2]).permute(0, 3, 1, 2)
+        image = x.contiguous().unsqueeze(1).permute(0, 3, 1, 2)
+        return F.conv2d(image, weight, self.linear.bias, (1, self.stride), dilation=(1, dilation)).squeeze(2).mT
 
     def _suits_taps(self, x: Tensor) -> bool:
         """Whether the kernel is several whole strides, each a large enough matrix product."""

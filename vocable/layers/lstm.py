@@ -1,10 +1,8 @@
 """A residual LSTM over padded rows, each of which is read backwards from its own end."""
 
-import shutil
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
-from importlib.util import find_spec
 from itertools import product
 from types import ModuleType
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vocable.devices import has_triton
 from vocable.layers.linear import cpu_inference, linear, onednn_linear
 from vocable.layers.streaming import State
 
@@ -116,9 +115,7 @@ def _run_on_gpu(cell: Any, chunk: Tensor, state: Tensor) -> tuple[Tensor, Tensor
 
 @cache
 def _kernel() -> ModuleType | None:
-    """Triton builds its launcher with a C compiler."""
-    usable = find_spec("triton") and (shutil.which("gcc") or shutil.which("clang")) and not torch.version.hip
-    return import_module("vocable.layers.lstm_kernel") if usable else None
+    return import_module("vocable.layers.lstm_kernel") if has_triton() and not torch.version.hip else None
 
 
 def _recur(gates: Tensor, weight: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,12 +4,25 @@ A streaming layer is called as `layer(x, state)` on x [batch, time, channels]. I
 `state`, under itself as the key, and nothing on the module. A whole clip is a stream that starts from `{}`.
 """
 
-from itertools import pairwise
+import math
 from typing import Any
 
 from torch import Tensor, nn
 
-State = dict[nn.Module, Any]
+State = dict[Any, Any]
+
+
+class Forgetful(State):
+    """A state that stays empty, as a pass that activation checkpointing runs again must find it."""
+
+    def __setitem__(self, layer: Any, value: Any) -> None:
+        pass
+
+
+def even_pieces(steps: int, most: float) -> list[tuple[int, int]]:
+    """Ranges of nearly equal size, as a short last one would read all the weights for little work."""
+    count = min(steps, math.ceil(steps / most))
+    return [(steps * number // count, steps * (number + 1) // count) for number in range(count)]
 
 
 class Chain(nn.ModuleList):
@@ -37,11 +50,11 @@ class Tiled(nn.Module):
 
     def forward(self, x: Tensor, state: State) -> Tensor:
         strides = -(-x.shape[1] // self.stride)
-        count = min(strides, -(-x.shape[1] * (len(x) if self.for_cache else 1) // self.steps))
-        if count <= 1 or (self.for_cache and (self.training or not x.is_cpu)):
+        tiles = even_pieces(strides, self.steps / self.stride / (max(1, len(x)) if self.for_cache else 1))
+        if len(tiles) <= 1 or (self.for_cache and (self.training or not x.is_cpu)):
             return self.layer(x, state)
         result = None
-        for first, last in pairwise(strides * number // count for number in range(count + 1)):
+        for first, last in tiles:
             before = min(self.halo, first * self.stride)
             tile = self.layer(x[:, first * self.stride - before : last * self.stride + self.halo], state)
             if result is None:  # Joining the tiles at the end would hold the result twice.

@@ -24,6 +24,7 @@ class SpeechConfig:
     whitening: float = bounded(0.0, 0, 1)
     noise: float = bounded(0.0, 0)
     offset: float = bounded(0.0, 0)
+    sample: bool = True
     dropout: float = bounded(0.0, 0, 1)
 
 

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from vocable.audio import Audio
-from vocable.data.crops import characters_within, label_shares
+from vocable.data.crops import characters_within, label_shares, read_crop
 from vocable.data.sampling import Pick, Sampler, Subset, one_pass
-from vocable.data.store import Example, Store
 from vocable.errors import VocableError
 from vocable.noise import keyed, seeded
 from vocable.pipelines.config import CodecRunConfig
@@ -75,7 +74,7 @@ class CodecRecipe:
             len(self._phones),
         )
 
-    def batch(self, picks: Sequence[Pick], step: int | None) -> Crops:
+    def batch(self, picks: Sequence[Pick], step: int | None, stage: int) -> Crops:
         """Validation has the same crops every time. A rank without any still runs the model, on a row of nothing."""
         rows, samples, skip = max(1, len(picks)), self._frames * self._hop, self._config.skip
         wave, lengths, mix = torch.zeros(rows, samples), torch.zeros(rows, dtype=torch.long), torch.full((rows,), 0.5)
@@ -86,7 +85,7 @@ class CodecRecipe:
             store = (self.data.training if step else self.data.validation)[pick.source].store
             rng = keyed(self._config.train.seed, step, store.keys[pick.row], pick.source, pick.draw)
             first = int(rng.integers(max(1, int(store.seconds[pick.row] * self._rate) - samples // 2)))
-            (example, piece), start = _crop(store, pick.row, first, samples, self._hop), first / self._rate
+            (example, piece), start = read_crop(store, pick.row, first, samples), first / self._rate
             wave[row, : len(piece)], lengths[row] = piece * float(rng.choice([-1, 1])), len(piece)
             frames[row], tickets[row] = -(-len(piece) // self._hop), rng.random(self._frames)
             if step:
@@ -110,12 +109,7 @@ class CodecRecipe:
         save_trained(folder, "past", self._config.codec, self.module.codec.weights())
 
     def samples(self, folder: Path, count: int) -> list[Audio]:
-        """The openings of held-out recordings, as far as there are any, through the export."""
-        subsets = chain(self.data.validation, self.data.training)
-        rows = islice(((subset.store, row) for subset in subsets for row in subset.indices), count)
-        clips = [Audio(_crop(*each, 0, 5 * self._rate, self._hop)[1], self._rate) for each in rows]
-        tokenizer = load_tokenizer(folder, "cpu")
-        return tokenizer.decode(tokenizer.encode(clips))
+        return rebuilt_openings(self.data, folder, count)
 
     def _alphabet(self, kind: str) -> dict[str, int]:
         """The labels of the corpora, numbered. There are none if their loss has no weight."""
@@ -142,7 +136,9 @@ def _parent(config: CodecRunConfig) -> Past | None:
     return parent
 
 
-def _crop(store: Store, row: int, first: int, count: int, hop: int) -> tuple[Example, Tensor]:
-    """An example and at most `count` of its samples. The rest of a long recording is not read."""
-    example = store.read(row, slice(first // hop, -(-(first + count) // hop)))
-    return example, example.tokens.values.flatten()[first % hop :][: min(count, example.tokens.num_samples - first)]
+def rebuilt_openings(data: RunData, folder: Path, count: int) -> list[Audio]:
+    """The openings of held-out recordings, as far as there are any, through the codec in `folder`."""
+    tokenizer = load_tokenizer(folder, "cpu")
+    rate, subsets = tokenizer.spec.sample_rate, chain(data.validation, data.training)
+    rows = islice(((subset.store, row) for subset in subsets for row in subset.indices), count)
+    return tokenizer.decode(tokenizer.encode([Audio(read_crop(*each, 0, 5 * rate)[1], rate) for each in rows]))

@@ -16,6 +16,9 @@ from vocable.pretrained.backbone import SCRATCH
 from vocable.pretrained.lora import LoraConfig
 from vocable.settings import bounded, choice, flatten, parse, read_yaml
 from vocable.text import TextConfig, language_tag
+from vocable.tokenizers.holitok.config import HoliTokSettings, SemanticSettings
+from vocable.tokenizers.holitok.guides import TeacherConfig
+from vocable.tokenizers.holitok.learning import HoliTokLosses
 from vocable.tokenizers.past.config import PastSettings
 from vocable.tokenizers.past.learning import LossConfig
 from vocable.tokenizers.taste.config import TasteSettings
@@ -27,7 +30,8 @@ Layer = Mapping[str, Any]
 # The settings, by how their keys begin, that leave the shapes and the meaning of a model's weights as they are.
 _FREE_AFTER_INIT = (
     *("tokenizer", "language", "max_seconds", "stop_weight", "layouts.", "voice."),
-    *("speech.noise", "speech.offset", "speech.dropout", "flow.draws", "flow.steps", "flow.temperature"),
+    *("speech.noise", "speech.offset", "speech.dropout", "speech.sample"),
+    *("flow.draws", "flow.steps", "flow.temperature"),
     *("aligned.distillation", "aligned.text_weight", "aligned.speech_weight", "aligned.dialogues", "aligned.chat_"),
     *("gaussian.l1_", "gaussian.l2_"),
     *("gaussian.kl_", "gaussian.flux_", "gaussian.temperature", "codes.train_", "codes.temperature", "codes.top_k"),
@@ -54,7 +58,7 @@ class DataConfig(CorpusConfig):
 
 @dataclass
 class RunConfig(ModelConfig):
-    recipe: str = choice("lm", "past", "taste")
+    recipe: str = choice("lm", "past", "taste", "holitok")
     init: str | None = None
     tune: str = choice("full", "frozen", "lora")
     lora: LoraConfig = field(default_factory=LoraConfig)
@@ -140,8 +144,50 @@ class TasteRunConfig:
             raise VocableError(f"train.steps must be over {before}, the sum of stages.text and stages.continuous.")
 
 
-AnyRunConfig = RunConfig | CodecRunConfig | TasteRunConfig
-_TOKENIZER_CONFIGS: dict[str, type[AnyRunConfig]] = {"past": CodecRunConfig, "taste": TasteRunConfig}
+@dataclass
+class HoliTokStages:
+    """The steps of HoliTok's first two stages. The joint one takes the rest."""
+
+    autoencoder: int = bounded(0, 0)
+    bottleneck: int = bounded(0, 0)
+
+
+@dataclass
+class HoliTokRunConfig:
+    recipe: str = choice("holitok")
+    language: str | None = None
+    init: str | None = None
+    crop_seconds: float = bounded(9.6, 0.1, 600)
+    clip_seconds: float = bounded(30.0, 0.1, 600)
+    codec: HoliTokSettings = field(default_factory=HoliTokSettings)
+    semantic: SemanticSettings = field(default_factory=SemanticSettings)
+    teachers: TeacherConfig = field(default_factory=TeacherConfig)
+    stages: HoliTokStages = field(default_factory=HoliTokStages)
+    losses: HoliTokLosses = field(default_factory=HoliTokLosses)
+    data: CorpusConfig = field(default_factory=CorpusConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+
+    aligns = False
+
+    def __post_init__(self) -> None:
+        if self.stage_steps[-1] < 0:
+            raise VocableError(
+                f"train.steps must be at least {sum(self.stage_steps[:2])}, "
+                "the sum of stages.autoencoder and stages.bottleneck."
+            )
+
+    @property
+    def stage_steps(self) -> tuple[int, int, int]:
+        first, second = self.stages.autoencoder, self.stages.bottleneck
+        return first, second, self.train.steps - first - second
+
+
+AnyRunConfig = RunConfig | CodecRunConfig | TasteRunConfig | HoliTokRunConfig
+_TOKENIZER_CONFIGS: dict[str, type[AnyRunConfig]] = {
+    "past": CodecRunConfig,
+    "taste": TasteRunConfig,
+    "holitok": HoliTokRunConfig,
+}
 
 
 def load_config(

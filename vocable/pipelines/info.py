@@ -20,7 +20,7 @@ from vocable.devices import has_bf16, pick_device
 from vocable.files import PathLike
 from vocable.layers.varlen import attention_kernel
 from vocable.pipelines.names import is_tokenizer
-from vocable.tokenizers import NAMES, load_tokenizer
+from vocable.tokenizers import CHECKPOINTS, NAMES, load_tokenizer
 from vocable.tokens import Tokens
 
 _EXTRAS = {"phones": "phonemizer", "demo": "piper", "eval": "pesq", "deepspeed": "deepspeed", "flash": "flash_attn"}
@@ -33,7 +33,7 @@ def info(target: PathLike | None = None, language: str | None = None) -> dict[st
     path = Path(target)
     if is_store(path):
         return _store(Store(path))
-    if path.is_file() and path.suffix.lower() != ".th":
+    if path.is_file() and path.suffix.lower() not in CHECKPOINTS:
         return _token_file(path) if path.suffix.lower() == ".safetensors" else _manifest(path, language)
     if is_tokenizer(target):
         tokenizer = load_tokenizer(target, "cpu")

@@ -49,7 +49,7 @@ class LanguageModelRecipe:
         self.validation = one_pass(data.validation, train.batch_seconds)
         self._flops = self.module.backbone.flops()
 
-    def batch(self, picks: Many[Pick], step: int | None) -> Batch:
+    def batch(self, picks: Many[Pick], step: int | None, stage: int) -> Batch:
         """Validation has the same layouts and noise every time."""
         sequences, seeds = [], []
         for pick in picks:
@@ -104,6 +104,8 @@ class LanguageModelRecipe:
 
     def _sequence(self, pick: Pick, example: Example, rng: np.random.Generator, training: bool) -> Sequence:
         config, reader = self._config, self._reader
+        if training and config.speech.sample:
+            example = example.sampled(rng)
         layouts, material = reader.layouts(example), reader.material(example, rng)
         weights = np.cumsum(list(layouts.values()))
         layout = list(layouts)[weights.searchsorted(rng.random() * weights[-1])]

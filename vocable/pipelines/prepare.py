@@ -150,6 +150,8 @@ def _shard_name(group: list[Utterance], how: Preparation) -> str:
     rows: list[object] = [(row.id, row.text, row.speaker, row.language, row.words, _audio_hash(row)) for row in group]
     if how.tokenizer.spec.raw:
         rows += [(row.characters, row.phones) for row in group]
+    rows += [(row.id, row.labels) for row in group if row.labels]
+    rows += [] if how.tokenizer.keep_tail else ["without the tail"]
     for row in filter(lambda row: row.answers, group):
         spoken = how.spoken_answer(row)
         rows.append((row.id, row.answers, spoken and (spoken.words, _audio_hash(spoken))))
@@ -205,7 +207,8 @@ def _examples(
                 if marks.words and not tokens.words:
                     tokens = replace(tokens, words=marks.words, word_times=marks.word_times)
                 about = row.id, row.text, row.speaker, row.language
-                examples.append(Example(*about, tokens, clip.seconds, copy, marks.characters, marks.phones))
+                fine = marks.characters, marks.phones
+                examples.append(Example(*about, tokens, clip.seconds, copy, *fine, labels=row.labels))
             advance(len(pool) // (how.augment.copies + 1))
             pool.clear()
     return examples

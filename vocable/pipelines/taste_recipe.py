@@ -144,7 +144,7 @@ class TasteRecipe:
         )
 
     @torch.no_grad()
-    def batch(self, picks: Sequence[Pick], step: int | None) -> Batch:
+    def batch(self, picks: Sequence[Pick], step: int | None, stage: int) -> Batch:
         """Validation gets every level of every word."""
         subsets, chosen = self.data.training if step else self.data.validation, []
         for pick in picks:

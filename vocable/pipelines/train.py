@@ -11,6 +11,7 @@ from vocable.files import PathLike
 from vocable.lm.saved import WEIGHTS
 from vocable.pipelines.codec_recipe import CodecStart
 from vocable.pipelines.config import AnyRunConfig, load_config
+from vocable.pipelines.holitok_recipe import HoliTokStart
 from vocable.pipelines.lm_start import ModelStart
 from vocable.pipelines.run_data import load_data
 from vocable.pipelines.taste_recipe import TasteStart
@@ -22,7 +23,7 @@ from vocable.training.run_folder import RunFolder
 from vocable.training.zero import check_zero
 
 # Each loads the tokenizer whose stores are trained on, checks what it can early, and builds the recipe.
-_STARTS: dict[str, Any] = {"lm": ModelStart, "past": CodecStart, "taste": TasteStart}
+_STARTS: dict[str, Any] = {"lm": ModelStart, "past": CodecStart, "taste": TasteStart, "holitok": HoliTokStart}
 
 
 def train(

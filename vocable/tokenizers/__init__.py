@@ -10,16 +10,20 @@ from vocable.errors import VocableError, unknown
 from vocable.files import PathLike, read_json
 from vocable.tokenizers.base import Tokenizer, TokenizerSpec
 from vocable.tokenizers.checkpoints import fetch
+from vocable.tokenizers.holitok import checkpoint as holitok
+from vocable.tokenizers.holitok.saved import load_trained_holitok
 from vocable.tokenizers.mimi import load_mimi
 from vocable.tokenizers.past import load_past, load_trained_past
-from vocable.tokenizers.waveform import WAVEFORM, Waveform
+from vocable.tokenizers.waveform import WAVEFORM, Waveform, waveform_rate
 
-__all__ = ["NAMES", "PRETRAINED", "WAVEFORM", "Tokenizer", "TokenizerSpec", "load_tokenizer"]
+__all__ = ["CHECKPOINTS", "NAMES", "PRETRAINED", "WAVEFORM", "Tokenizer", "TokenizerSpec", "load_tokenizer"]
 
 # Short names for Hub ids, and the file there if the authors publish a PAST checkpoint.
 PRETRAINED = {"mimi": "kyutai/mimi", "past": "slprl/PAST", "past-streamable": "slprl/PAST"}
+PRETRAINED |= dict.fromkeys(holitok.FOLDERS, holitok.REPOSITORY)
 NAMES = (*PRETRAINED, WAVEFORM)
 _PAST_FILES = {"past": "PAST.th", "past-streamable": "PAST_streamable.th"}
+CHECKPOINTS = {".th": load_past, ".pt": holitok.load_holitok}  # the authors' own files, by their suffix
 
 
 def _load_taste(name: str, source: str) -> Tokenizer:
@@ -33,21 +37,28 @@ _LOADERS: dict[str, Callable[[str, str], Tokenizer]] = {
     "mimi": load_mimi,
     "past": load_trained_past,
     "taste": _load_taste,
+    "holitok": load_trained_holitok,
 }
 
 
 def load_tokenizer(
-    name: PathLike, device: str | torch.device | None = None, precision: str = "fp32", encoder_precision: str = "fp32"
+    name: PathLike,
+    device: str | torch.device | None = None,
+    precision: str = "fp32",
+    encoder_precision: str = "fp32",
+    keep_tail: bool = True,
 ) -> Tokenizer:
     """Load a frozen tokenizer by short name, Hub id, folder or file.
 
-    `precision` is the decoder's. The encoder has its own, since bf16 changes some codes.
+    `precision` is the decoder's. The encoder has its own, since bf16 changes some codes. Without `keep_tail`,
+    HoliTok loses up to 40 ms at the end of a clip, as in its authors' code.
     """
     device, sides = pick_device(device), {"decoder": precision, "encoder": encoder_precision}
     for each in sides.values():
         if each not in PRECISIONS:
             raise unknown("precision", each, PRECISIONS)
     tokenizer = _load(_full_name(name))
+    tokenizer.keep_tail = keep_tail
     for side, each in sides.items():
         if each == "bf16":
             tokenizer.use_bf16(side)
@@ -56,12 +67,16 @@ def load_tokenizer(
 
 def _load(name: str) -> Tokenizer:
     source = PRETRAINED.get(name, name)
-    if name == WAVEFORM:
-        return Waveform()
+    if rate := waveform_rate(name):
+        return Waveform(rate)
+    if name in holitok.FOLDERS:
+        return holitok.load_released(name)
     if name in _PAST_FILES:
         return load_past(name, fetch(source, _PAST_FILES[name]))
     if Path(name).is_absolute() and Path(name).is_file():
-        return load_past(name, Path(name))
+        return CHECKPOINTS.get(Path(name).suffix.lower(), load_past)(name, Path(name))
+    if Path(name).is_absolute() and Path(name, holitok.CODEC).is_file():
+        return holitok.load_holitok(name, Path(name, holitok.CODEC))
     config = read_json(fetch(source, "config.json"))
     kind = str(config.get("model_type")) if isinstance(config, dict) else None
     if kind not in _LOADERS:
@@ -71,16 +86,16 @@ def _load(name: str) -> Tokenizer:
 
 def _full_name(name: PathLike) -> str:
     """A name that finds the same tokenizer from any working directory."""
-    if isinstance(name, str) and name in NAMES:
+    if isinstance(name, str) and (name in NAMES or waveform_rate(name)):
         return name
     name = str(name)
     if name and Path(name).exists():
         return str(Path(name).resolve())
-    if name == PRETRAINED["past"]:
-        return "past"
+    if name in PRETRAINED.values() and name != PRETRAINED["mimi"]:
+        return next(short for short, source in PRETRAINED.items() if source == name)
     if "/" not in name and not Path(name).suffix:
         raise unknown("tokenizer", name, NAMES)
-    if name.count("/") != 1 or name.startswith(("/", ".")) or name.lower().endswith(".th"):
+    if name.count("/") != 1 or name.startswith(("/", ".")) or Path(name).suffix.lower() in CHECKPOINTS:
         raise VocableError(
             f"There is no tokenizer folder or file {name}. Give one, a Hub id, or one of: {', '.join(PRETRAINED)}."
         )

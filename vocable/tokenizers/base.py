@@ -32,6 +32,9 @@ class TokenizerSpec:
     width: int  # Of the latents.
     streams: bool
     raw: bool = False  # Whether the latents are the samples themselves.
+    tail: int = 0  # Steps beyond a clip's end that its last sound needs.
+    samples: bool = False  # Whether the latents are means, with a deviation to sample by.
+    semantic: bool = False  # Whether it has a `semantic_encoder`.
 
     @property
     def frame_rate(self) -> float | None:
@@ -70,6 +73,7 @@ class Tokenizer(nn.Module, ABC):
     """Audio to `Tokens` and back. A subclass supplies the padded-tensor methods, and inherits the rest."""
 
     language: str | None = None  # of one whose steps are words
+    keep_tail = True  # whether `encode` gives the steps of the spec's `tail`
 
     # Padded audio per batch. A CPU's matrix products are at full speed long before a GPU's.
     _batch_seconds: ClassVar = {"cpu": 20, "cuda": 160}
@@ -130,6 +134,10 @@ class Tokenizer(nn.Module, ABC):
     def rough_text(self, audio: Audio) -> str:
         """For steps that are words: what is heard without a transcript's help, for checking one."""
         raise VocableError(f"The tokenizer '{self.name}' reads no text.")
+
+    def semantic_encoder(self) -> nn.Module:
+        """A new, frozen copy of a network from latents [batch, steps, width] to features of what they mean."""
+        raise VocableError(f"The tokenizer '{self.name}' has no semantic encoder. Use a HoliTok.")
 
     def use_bf16(self, side: str) -> None:
         """Convert the "encoder" or the "decoder"."""
@@ -195,7 +203,9 @@ class Tokenizer(nn.Module, ABC):
         elif tokens.latents is not None:
             self._check_latents(tokens.latents)
         hop = self.spec.hop
-        if hop is not None and (tokens.num_samples < 0 or tokens.steps != -(-tokens.num_samples // hop)):
+        if hop is not None and (
+            tokens.num_samples < 0 or not 0 <= tokens.steps + -tokens.num_samples // hop <= self.spec.tail
+        ):
             raise VocableError(
                 f"{tokens.steps} steps of {hop} samples do not make a clip of {tokens.num_samples} samples. "
                 f"Set num_samples to {tokens.steps * hop}."
@@ -226,16 +236,20 @@ class Tokenizer(nn.Module, ABC):
         """One batch of mono waves. A tokenizer that reads text or gives more than codes and latents overrides it."""
         lengths = torch.tensor([len(wave) for wave in waves])
         padded = pad_sequence(waves, batch_first=True) if len(waves) > 1 else waves[0][None]  # An hour is not copied.
-        codes, latents, steps = self(padded.to(self.device), lengths)
+        (codes, latents, steps), deviations = self._with_deviations(padded.to(self.device), lengths)
         return [
             Tokens(
                 codes=None if codes is None else codes[row, :count].to("cpu", copy=True),
                 latents=latents[row, :count].to("cpu", copy=True),
                 num_samples=len(waves[row]),
                 fingerprint=self.fingerprint,
+                deviation=None if deviations is None else deviations[row, :count].to("cpu", copy=True),
             )
             for row, count in enumerate(steps.tolist())
         ]
+
+    def _with_deviations(self, wave: Tensor, lengths: Tensor) -> tuple[Encoded, Tensor | None]:
+        return self(wave, lengths), None
 
     def _decode_batch(self, items: list[Tokens], voice: Audio | None) -> list[Tensor]:
         """One batch of checked tokens to waves [time]. A tokenizer that needs a voice overrides it."""

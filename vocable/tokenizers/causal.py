@@ -10,7 +10,7 @@ from torch import Tensor
 from vocable.audio import Audio, as_samples
 from vocable.devices import autocast
 from vocable.errors import VocableError
-from vocable.layers.streaming import State
+from vocable.layers.streaming import State, even_pieces
 from vocable.tokenizers.base import DecoderStream, EncoderStream
 from vocable.tokenizers.frames import FrameTokenizer
 from vocable.tokens import Tokens
@@ -65,33 +65,36 @@ class CausalTokenizer(FrameTokenizer):
         return wave
 
     def _pieces(self, batch: int, steps: int) -> list[tuple[int, int]]:
-        """Ranges of steps of nearly equal size, as a short last one would read all the weights for little work."""
-        count = -(-steps * self.hop // (_PIECE_SECONDS * self.spec.sample_rate)) if batch else 0
-        return [(steps * index // count, steps * (index + 1) // count) for index in range(count)]
+        return even_pieces(steps if batch else 0, _PIECE_SECONDS * self.spec.sample_rate / self.hop)
 
 
-class _Stream:
-    def __init__(self, tokenizer: CausalTokenizer) -> None:
-        self._tokenizer = tokenizer
+class Stream:
+    def __init__(self) -> None:
         self._state: State = {}
         self._finished = False
+        self._pending = torch.zeros(0, dtype=torch.float32, device="cpu")  # samples that an encoder has yet to read
 
     def _check_open(self) -> None:
         if self._finished:
             raise VocableError("This stream is finished. Start a new one.")
 
-
-class _EncoderStream(_Stream):
-    def __init__(self, tokenizer: CausalTokenizer) -> None:
-        super().__init__(tokenizer)
-        self._pending = torch.zeros(0, dtype=torch.float32, device="cpu")
-
-    def push(self, samples: Tensor | np.ndarray) -> Tokens:
+    def _hold(self, samples: Tensor | np.ndarray) -> None:
         self._check_open()
         samples = as_samples(samples)
         if samples.ndim != 1:
             raise VocableError(f"A stream takes mono samples [time], not {list(samples.shape)}.")
         self._pending = torch.cat([self._pending, samples])
+
+
+class _Stream(Stream):
+    def __init__(self, tokenizer: CausalTokenizer) -> None:
+        super().__init__()
+        self._tokenizer = tokenizer
+
+
+class _EncoderStream(_Stream):
+    def push(self, samples: Tensor | np.ndarray) -> Tokens:
+        self._hold(samples)
         return self._take(len(self._pending) - len(self._pending) % self._tokenizer.hop)
 
     def finish(self) -> Tokens:

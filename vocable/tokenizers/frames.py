@@ -15,8 +15,8 @@ class FrameTokenizer(Tokenizer):
     """A subclass gets rows that are zero beyond their lengths, and may give anything beyond them."""
 
     @abstractmethod
-    def _encode_rows(self, wave: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Wave [batch, time] to codes [batch, steps, levels] and latents [batch, steps, width]."""
+    def _encode_rows(self, wave: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
+        """Wave [batch, time] to codes [batch, steps, levels], latents [batch, steps, width] and any deviations."""
 
     @abstractmethod
     def _decode_rows(self, latents: Tensor, lengths: Tensor) -> Tensor:
@@ -27,14 +27,24 @@ class FrameTokenizer(Tokenizer):
         assert self.spec.hop is not None
         return self.spec.hop
 
+    def steps_of(self, lengths: Tensor) -> Tensor:
+        """How many steps clips of `lengths` samples have."""
+        return -(-lengths // self.hop) + (lengths > 0) * self.spec.tail * self.keep_tail
+
     def forward(self, wave: Tensor, lengths: Tensor | None = None) -> Encoded:
+        return self._with_deviations(wave, lengths)[0]
+
+    def _with_deviations(self, wave: Tensor, lengths: Tensor | None) -> tuple[Encoded, Tensor | None]:
         if wave.ndim != 2 or not wave.is_floating_point():
             raise VocableError(f"The wave must be floats [batch, time], not {wave.dtype} {list(wave.shape)}.")
         lengths = _row_lengths(wave, lengths)
         with autocast(wave.device, "fp32"):
-            codes, latents = self._encode_rows(_zero_padding(wave, lengths), lengths)
-        steps = -(-lengths // self.hop)
-        return Encoded(_zero_padding(codes, steps) if self.spec.levels else None, _zero_padding(latents, steps), steps)
+            codes, latents, *deviations = self._encode_rows(_zero_padding(wave, lengths), lengths)
+        steps = self.steps_of(lengths)
+        encoded = Encoded(
+            _zero_padding(codes, steps) if self.spec.levels else None, _zero_padding(latents, steps), steps
+        )
+        return encoded, next(iter(deviations), None)
 
     def decode_padded(self, latents: Tensor, lengths: Tensor | None = None) -> Tensor:
         if latents.ndim != 3 or latents.shape[2] != self.spec.width:

@@ -21,7 +21,7 @@ class TrainConfig:
     weight_decay: float = bounded(0.01, 0)
     warmup_steps: int = bounded(200, 0)
     decay_share: float = bounded(0.4, 0, 1)
-    decay_shape: str = choice("linear", "cosine")
+    decay_shape: str = choice("linear", "cosine", "exponential")
     clip: float = bounded(1.0, 0)
     average: float = bounded(0.0, 0, 0.99999)
     precision: str = choice(*PRECISIONS)

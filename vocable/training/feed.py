@@ -12,7 +12,7 @@ from vocable.data.sampling import Pick, deal
 from vocable.errors import VocableError
 from vocable.ranks import Ranks
 from vocable.training.config import TrainConfig
-from vocable.training.recipe import Batch, Recipe
+from vocable.training.recipe import Batch, Recipe, stage_of
 
 _GPU_WORKERS = 4
 
@@ -28,11 +28,11 @@ class Load:
 
 
 def own_batches(
-    recipe: Recipe, picks: Sequence[Pick], step: int | None, config: TrainConfig, ranks: Ranks
+    recipe: Recipe, picks: Sequence[Pick], step: int | None, stage: int, config: TrainConfig, ranks: Ranks
 ) -> list[Batch]:
     """Every rank draws the same global batch and takes its own parts, so their number does not change what is seen."""
     parts = deal(picks, ranks.size * config.accumulation)
-    return [recipe.batch(part, step) for part in parts[ranks.number :: ranks.size]]
+    return [recipe.batch(part, step, stage) for part in parts[ranks.number :: ranks.size]]
 
 
 def feed(recipe: Recipe, steps: range, config: TrainConfig, ranks: Ranks) -> Generator[Load, None, None]:
@@ -69,7 +69,8 @@ class _Loads(IterableDataset[Load | VocableError]):
         try:
             for step, picks in zip(self._steps, sampler, strict=False):
                 if step in mine:
-                    batches = own_batches(self._recipe, picks, step, self._config, self._ranks)
+                    stage = stage_of(self._recipe.stages, step)
+                    batches = own_batches(self._recipe, picks, step, stage, self._config, self._ranks)
                     yield Load(step, batches, sum(pick.seconds for pick in picks), sampler.position)
         except VocableError as error:
             yield error

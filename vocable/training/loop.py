@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import timedelta
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate
 
 import torch
@@ -24,7 +24,7 @@ from vocable.training.feed import Load, feed, own_batches
 from vocable.training.learner import Learner
 from vocable.training.monitor import Monitor, Speedometer
 from vocable.training.optimizer import learning_rate
-from vocable.training.recipe import Batch, Losses, Recipe
+from vocable.training.recipe import Batch, Losses, Recipe, stage_of
 from vocable.training.run_folder import BEST, RunFolder
 from vocable.training.zero import ZeroLearner
 
@@ -51,6 +51,7 @@ class Trainer:
         self._starts = list(accumulate((stage.steps for stage in recipe.stages), initial=0))  # steps before each stage
         self._stage, self._skipped = 0, 0
         self._learner: Learner | None = None
+        self._valid_batches: dict[int, list[Batch]] = {}  # of the stage in hand
 
     def run(self) -> dict[str, float]:
         """Train from the last checkpoint, if there is one, to the end. Returns the last row of metrics.
@@ -82,7 +83,7 @@ class Trainer:
 
     def step(self, load: Load) -> tuple[dict[str, float] | None, dict[str, float]]:
         """Make a step's updates. Returns its figures, or None if one was not finite, and its counts."""
-        learner = self._enter(next(number for number, end in enumerate(self._starts[1:]) if load.step <= end))
+        learner = self._enter(stage_of(self._recipe.stages, load.step))
         stage, ranks = self._recipe.stages[self._stage], self._ranks
         lr = learning_rate(self._config, load.step - self._starts[self._stage], stage.steps)
         totals = ranks.sum({"seconds": load.seconds * ranks.is_first}, *(batch.counts for batch in load.batches))
@@ -113,7 +114,7 @@ class Trainer:
             figures, totals = self.step(load)
             stopping = any(ranks.gather(caught.is_set())) and load.step < last
             speed.stop(totals)
-            save_due |= stopping or load.step == last or load.step % config.save_every == 0
+            save_due |= stopping or load.step in self._starts or load.step % config.save_every == 0
             in_a_row = 0 if figures else in_a_row + 1
             if monitor:
                 monitor.bar.update()
@@ -173,15 +174,14 @@ class Trainer:
         """Add up this rank's shares of each term, and the other ranks'."""
         return self._ranks.sum(*({name: term.item() for name, term in terms.items()} for terms in shares))
 
-    @cached_property
-    def _valid_batches(self) -> list[Batch]:
-        groups = self._recipe.validation
-        return [
-            batch for picks in groups for batch in own_batches(self._recipe, picks, None, self._config, self._ranks)
-        ]
-
     def _validate(self) -> dict[str, float]:
-        learner, batches = self._enter(self._stage), self._valid_batches
+        recipe, learner = self._recipe, self._enter(self._stage)
+        if self._stage not in self._valid_batches:
+            own = (
+                own_batches(recipe, picks, None, self._stage, self._config, self._ranks) for picks in recipe.validation
+            )
+            self._valid_batches = {self._stage: [batch for batches in own for batch in batches]}
+        batches = self._valid_batches[self._stage]
         totals = self._ranks.sum(*(batch.counts for batch in batches))
         learner.module.eval()
         with learner.averaged(), torch.no_grad():
@@ -209,6 +209,8 @@ class Trainer:
             self._recipe.export(self._folder.path)
             if (best := self._folder.checkpoints.best) and best.step == progress.step:
                 self._recipe.export(self._folder.path / BEST)
+            if (name := self._recipe.stages[progress.stage].name) and progress.step in self._starts[:-1]:
+                self._recipe.export(self._folder.path / name)
 
         learner = self._enter(self._stage)
         with learner.averaged():

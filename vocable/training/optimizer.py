@@ -15,7 +15,7 @@ from vocable.training.shards import Shard, assemble
 
 AVERAGE = "average"
 
-_FINAL_SHARE = 0.02  # of the peak learning rate
+_FINAL_SHARE, _FINAL_EXPONENTIAL = 0.02, 0.01  # of the peak learning rate
 _ADAMW: dict[str, Any] = {"eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
 _MOMENTUM = 0.95
 _MUON_ELEMENTS = 1 << 26  # orthogonalised at once
@@ -25,8 +25,12 @@ def learning_rate(config: TrainConfig, step: int, steps: int) -> float:
     """The rate for `step`, counted from 1, of `steps`. The plateau lets a run be extended without a new warm-up."""
     rising = step / max(1, config.warmup_steps)
     left = (steps - step) / (config.decay_share * steps) if config.decay_share else 1.0
-    falling = _FINAL_SHARE + left if config.decay_shape == "linear" else math.sin(min(left, 1) * math.pi / 2) ** 2
-    return config.lr * min(1.0, rising, falling)
+    falling = {
+        "linear": _FINAL_SHARE + left,
+        "cosine": math.sin(min(left, 1) * math.pi / 2) ** 2,
+        "exponential": _FINAL_EXPONENTIAL ** (1 - min(left, 1)),
+    }
+    return config.lr * min(1.0, rising, falling[config.decay_shape])
 
 
 class Optimizer(torch.optim.Optimizer):

@@ -1,7 +1,9 @@
 """What the trainer needs to know about the thing that it trains."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -45,6 +47,12 @@ class Stage:
     steps: int
     updates: Sequence[Update]
     frozen: Sequence[str] = ()
+    name: str | None = None  # With one, its result is kept in a folder of that name.
+
+
+def stage_of(stages: Sequence[Stage], step: int) -> int:
+    """The number of the stage that `step`, counted from 1, belongs to."""
+    return bisect_left(list(accumulate(stage.steps for stage in stages)), step)
 
 
 class Recipe(Protocol):
@@ -57,8 +65,8 @@ class Recipe(Protocol):
     @property
     def module(self) -> nn.Module: ...
 
-    def batch(self, picks: Sequence[Pick], step: int | None) -> Batch:
-        """Some examples of a step, or of validation, on the CPU. It may run in another process, without the model."""
+    def batch(self, picks: Sequence[Pick], step: int | None, stage: int) -> Batch:
+        """Some examples of a step or of a stage's validation, on the CPU. It may run in a process without the model."""
 
     def measure(self, module: Any, batch: Any, totals: Mapping[str, float]) -> dict[str, Tensor]:
         """Like `Losses`, for validation. The term "loss" picks the best checkpoint."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torchaudio.functional import melscale_fbanks
 
 _SIZES = (64, 128, 256, 512, 1024)
+_LOG_SIZES = (32, 64, 128, 256, 512, 1024, 2048)
 _BANDS = 64
 _LOWEST_HZ = 64
 _FLOOR = 1e-5
@@ -43,3 +44,24 @@ class MelDistance(nn.Module):
         wave = F.pad(wave[:, None], ((size - hop) // 2,) * 2, "reflect")[:, 0]
         parts = spectrogram(F.pad(wave, (0, -wave.shape[1] % hop)), size).flatten(2)
         return parts.square() @ self.get_buffer(f"bands{size}").float() + _FLOOR
+
+
+class LogMelDistance(nn.Module):
+    """BigVGAN-v2's: the sum, over windows of 32 to 2048 samples, of the absolute error of log10 mel magnitudes."""
+
+    def __init__(self, sample_rate: int) -> None:
+        super().__init__()
+        with warnings.catch_warnings(action="ignore"):
+            for size in _LOG_SIZES:
+                sizes = size // 2 + 1, 0, sample_rate / 2, size * 5 // 32, sample_rate
+                self.register_buffer(f"bands{size}", melscale_fbanks(*sizes, "slaney", "slaney"), persistent=False)
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        errors = ((self._mel(output, size) - self._mel(target, size)).abs().mean((1, 2)) for size in _LOG_SIZES)
+        return torch.stack(list(errors)).sum(0)
+
+    def _mel(self, wave: Tensor, size: int) -> Tensor:
+        parts = spectrogram(F.pad(wave, (size // 2, size // 2)), size)
+        # The window has unit energy, and this undoes that. The root's slope at 0 is infinite.
+        magnitudes = (parts[..., 0].square() + parts[..., 1].square() + 1e-20).sqrt()
+        return (magnitudes @ (self.get_buffer(f"bands{size}") * (3 * size / 8) ** 0.5)).clamp(min=_FLOOR).log10()

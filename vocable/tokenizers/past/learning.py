@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,7 @@ from vocable.errors import VocableError
 from vocable.layers.codebooks import LearningQuantizer
 from vocable.layers.conv import Conv
 from vocable.layers.modules import within
-from vocable.layers.streaming import State
+from vocable.layers.streaming import Forgetful, State
 from vocable.layers.weight_norm import normalise_weights
 from vocable.ranks import Ranks
 from vocable.settings import bounded
@@ -65,13 +64,6 @@ class Crops:
     counts: dict[str, float]
 
 
-class _Forgetful(State):
-    """A state that stays empty, as a pass that activation checkpointing runs again must find it."""
-
-    def __setitem__(self, layer: nn.Module, value: Any) -> None:
-        pass
-
-
 def start_afresh(past: Past) -> None:
     """Give the convolutions weights that carry speech through at about unit size.
 
@@ -104,7 +96,7 @@ class Codec(nn.Module):
 
     def forward(self, crops: Crops) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The wave again, the features, their first level's entries, and each frame's commitment loss."""
-        state: State = _Forgetful() if self.training else {}  # Outside training, tiles hand their past on through it.
+        state: State = Forgetful() if self.training else {}  # Outside training, tiles hand their past on through it.
         features = self.encoder.whole_rows(crops.wave, state, crops.mix[:, None, None])
         with autocast(features.device, "fp32"):
             partial, commitment = self.quantizer(features)

@@ -1,0 +1,77 @@
+"""Causal convolutions of further kinds: dilated, without a stride's delay, and with a fixed look-ahead."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vocable.layers.conv import Conv, with_past
+from vocable.layers.linear import cpu_inference
+from vocable.layers.streaming import State
+from vocable.layers.toom_cook import convolve, transform_weight
+
+_NARROWEST = 40  # With fewer channels, the transforms cost what they save.
+_WIDEST_FOR_LONG_BLOCKS = 512  # Beyond it, their transformed weights would take longer to read than to use.
+_FEWEST_BLOCKS = 12
+
+
+class DilatedConv(Conv):
+    """[batch, time, channels] to the same. On a CPU it keeps a transformed weight, 2 to 5 times as large."""
+
+    _transformed: tuple[tuple[int, int], Tensor] | None = None
+
+    def __init__(self, channels: int, kernel: int, dilation: int) -> None:
+        super().__init__(channels, channels, kernel)
+        self.dilation = dilation
+        # The inputs that a block reads.
+        self._span = 6 if kernel <= 3 else max(2 * kernel - 4, 26 if channels <= _WIDEST_FOR_LONG_BLOCKS else 14)
+
+    def forward(self, x: Tensor, state: State, onto: Tensor | None = None) -> Tensor:
+        """The result is added to `onto`, in the same pass where that is possible."""
+        (batch, time, channels), reach = x.shape, (self.kernel - 1) * self.dilation
+        block = (self._span - self.kernel + 1) * self.dilation
+        large = channels >= _NARROWEST and batch * time * self.dilation >= _FEWEST_BLOCKS * block and time >= 2 * block
+        if large and not self.training and cpu_inference(x):
+            return self._in_blocks(with_past(self, x, state, reach, filler=-time % block), time, onto)
+        x = with_past(self, x, state, reach)
+        if self.training or torch.is_grad_enabled() or not x.is_cpu or time > x.shape[2]:
+            result = self._natively(x, self.dilation)
+        else:  # A stream's few steps would not repay packing the weight.
+            result = self.linear(x.unfold(1, reach + 1, 1)[..., :: self.dilation].mT.flatten(2))
+        return result if onto is None else result.add_(onto)
+
+    def _in_blocks(self, x: Tensor, time: int, onto: Tensor | None) -> Tensor:
+        weight = self.linear.weight
+        identity = weight.data_ptr(), 0 if weight.is_inference() else weight._version
+        if not self._transformed or self._transformed[0] != identity:
+            self._transformed = identity, transform_weight(weight, self.kernel, self._span)
+        blocks = convolve(x, self._transformed[1], self.linear.bias, self.kernel, self._span, self.dilation)
+        result = blocks.contiguous().view(len(x), -1, x.shape[2])[:, :time]
+        return result if onto is None else result.add_(onto)
+
+
+class PromptConv(Conv):
+    """A strided convolution whose window ends on the first step of its stride. It takes chunks of any length."""
+
+    def forward(self, x: Tensor, state: State) -> Tensor:
+        past = state[self] if self in state else x.new_zeros(len(x), self.kernel - 1, x.shape[2])
+        x = torch.cat([past, x], 1)
+        used = (x.shape[1] - self.kernel + self.stride) // self.stride * self.stride
+        state[self] = x[:, used:].clone()
+        return self._slide(x[:, : used + self.kernel - self.stride])
+
+
+class LookaheadConv(Conv):
+    """A centred convolution that streams: each output comes `ahead` steps late, and as many zeros end the stream."""
+
+    def __init__(self, inputs: int, outputs: int, ahead: int) -> None:
+        super().__init__(inputs, outputs, 2 * ahead + 1)
+        self.ahead = ahead
+
+    def forward(self, x: Tensor, state: State) -> Tensor:
+        early = state.get(self.linear, self.ahead)  # outputs for steps before the first, which are dropped
+        state[self.linear] = max(0, early - x.shape[1])
+        return super().forward(x, state)[:, early:]
+
+    def whole(self, x: Tensor) -> Tensor:
+        """Rows that are zero beyond their ends."""
+        return self._slide(F.pad(x, (0, 0, self.ahead, self.ahead)))
