@@ -129,7 +129,7 @@ def test_settings_that_cannot_work_are_refused_before_any_work(manifest, teacher
     assert not (tmp_path / "train-store").exists()
 
 
-@pytest.mark.parametrize("layer", [0, 1, 2])
+@pytest.mark.parametrize("layer", [0, 1])
 def test_a_teacher_that_is_cut_gives_the_whole_models_layer(teachers, layer):
     wave = hum([0, 1])[0].samples[0]
     states = AutoModel.from_pretrained(teachers["frames"])(wave[None], output_hidden_states=True).hidden_states

@@ -140,7 +140,7 @@ def test_gradients_reach_the_wave(tokenizer):
 def test_a_parent_cannot_change_the_codes(tokenizer, clip, tokens):
     torch.nn.ModuleList([tokenizer]).train().to(torch.bfloat16)
     assert not any(module.training for module in tokenizer.modules())
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast("cpu", torch.bfloat16), torch.no_grad():
         encoded = tokenizer(clip.samples)
         codes = tokenizer.spec.levels and tokenizer.quantize(tokens.latents)
     assert torch.equal(encoded.latents[0], tokens.latents)

@@ -9,7 +9,7 @@ from vocable.layers.linear import cpu_inference
 from vocable.layers.streaming import State
 from vocable.layers.toom_cook import convolve, transform_weight
 
-_NARROWEST = 40  # With fewer channels, the transforms cost what they save.
+_NARROWEST = 280  # channels times taps. With fewer, the transforms cost what they save.
 _WIDEST_FOR_LONG_BLOCKS = 512  # Beyond it, their transformed weights would take longer to read than to use.
 _FEWEST_BLOCKS = 12
 
@@ -29,7 +29,7 @@ class DilatedConv(Conv):
         """The result is added to `onto`, in the same pass where that is possible."""
         (batch, time, channels), reach = x.shape, (self.kernel - 1) * self.dilation
         block = (self._span - self.kernel + 1) * self.dilation
-        large = channels >= _NARROWEST and batch * time * self.dilation >= _FEWEST_BLOCKS * block and time >= 2 * block
+        large = channels * self.kernel >= _NARROWEST and batch * time * self.dilation >= _FEWEST_BLOCKS * block and time >= 2 * block
         if large and not self.training and cpu_inference(x):
             return self._in_blocks(with_past(self, x, state, reach, filler=-time % block), time, onto)
         x = with_past(self, x, state, reach)
@@ -44,8 +44,7 @@ class DilatedConv(Conv):
         identity = weight.data_ptr(), 0 if weight.is_inference() else weight._version
         if not self._transformed or self._transformed[0] != identity:
             self._transformed = identity, transform_weight(weight, self.kernel, self._span)
-        blocks = convolve(x, self._transformed[1], self.linear.bias, self.kernel, self._span, self.dilation)
-        result = blocks.contiguous().view(len(x), -1, x.shape[2])[:, :time]
+        result = convolve(x, self._transformed[1], self.linear.bias, self.kernel, self._span, self.dilation)[:, :time]
         return result if onto is None else result.add_(onto)
 
 

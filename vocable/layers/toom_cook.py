@@ -5,6 +5,7 @@ output then costs 1.5 to 3 products of the weight's size, where the plain sum ta
 lose accuracy beyond six of them, so longer blocks take points on the unit circle, at three products a conjugate pair.
 """
 
+import threading
 from functools import cache
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 _REAL_POINTS = (1, -1, 0, 0.5, -2)  # and infinity
+_scratch = threading.local()
 
 
 class Transforms(NamedTuple):
@@ -51,13 +53,24 @@ def transform_weight(weight: Tensor, kernel: int, span: int) -> Tensor:
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor, kernel: int, span: int, dilation: int) -> Tensor:
-    """x [batch, (blocks * block + kernel - 1) * dilation, inputs] to a view [batch, blocks, block, dilation * outputs].
+    """x [batch, (blocks * block + kernel - 1) * dilation, channels] to [batch, blocks * block * dilation, channels].
 
     Steps a `dilation` apart lie under each other, which leaves a plain convolution down the rows.
     """
-    forth, _, back = transforms(kernel, span)
-    windows = x.view(len(x), -1, dilation * x.shape[2]).unfold(1, span, len(back))
-    values = forth @ windows.permute(3, 0, 1, 2).reshape(span, -1)
-    products = torch.bmm(values.view(len(forth), -1, x.shape[2]), weight)
+    (forth, _, back), (batch, _, channels) = transforms(kernel, span), x.shape
+    windows = x.view(batch, -1, dilation * channels).unfold(1, span, len(back)).permute(3, 0, 1, 2)
+    first, second = _room(2 * len(forth) * windows[0].numel()).view(2, len(forth), -1)
+    first[:span].view(windows.shape).copy_(windows)
+    torch.mm(forth, first[:span], out=second)
+    products = torch.bmm(second.view(len(forth), -1, channels), weight, out=first.view(len(forth), -1, channels))
     products[0] += bias
-    return (back @ products.flatten(1)).view(len(back), len(x), windows.shape[1], -1).permute(1, 2, 0, 3)
+    blocks = torch.mm(back, first, out=second[: len(back)]).view(len(back), *windows.shape[1:])
+    return blocks.permute(1, 2, 0, 3).clone(memory_format=torch.contiguous_format).view(batch, -1, channels)
+
+
+def _room(size: int) -> Tensor:
+    """This thread's scratch memory. Fresh pages for each convolution would cost as much as its arithmetic."""
+    if len(getattr(_scratch, "memory", ())) < size:
+        with torch.inference_mode(False):
+            _scratch.memory = torch.empty(size, dtype=torch.float32, device="cpu")
+    return _scratch.memory[:size]

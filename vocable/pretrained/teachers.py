@@ -34,7 +34,7 @@ class Teacher(nn.Module):
         self.width: int = config.xvector_output_dim if layer is None else config.hidden_size
         if layer is not None:  # The layers above are not run, and a final norm belongs to those.
             encoder = self.model.encoder
-            if getattr(config, "do_stable_layer_norm", False) and layer < config.num_hidden_layers:
+            if getattr(config, "do_stable_layer_norm", False):
                 encoder.layer_norm = nn.Identity()
             encoder.layers = encoder.layers[:layer]
 

@@ -10,7 +10,7 @@ from vocable.errors import VocableError, unknown
 from vocable.files import PathLike, read_json
 from vocable.tokenizers.base import Tokenizer, TokenizerSpec
 from vocable.tokenizers.checkpoints import fetch
-from vocable.tokenizers.holitok import checkpoint as holitok
+from vocable.tokenizers.holitok.checkpoint import CODEC, FOLDERS, REPOSITORY, load_holitok, load_released
 from vocable.tokenizers.holitok.saved import load_trained_holitok
 from vocable.tokenizers.mimi import load_mimi
 from vocable.tokenizers.past import load_past, load_trained_past
@@ -20,10 +20,10 @@ __all__ = ["CHECKPOINTS", "NAMES", "PRETRAINED", "WAVEFORM", "Tokenizer", "Token
 
 # Short names for Hub ids, and the file there if the authors publish a PAST checkpoint.
 PRETRAINED = {"mimi": "kyutai/mimi", "past": "slprl/PAST", "past-streamable": "slprl/PAST"}
-PRETRAINED |= dict.fromkeys(holitok.FOLDERS, holitok.REPOSITORY)
+PRETRAINED |= dict.fromkeys(FOLDERS, REPOSITORY)
 NAMES = (*PRETRAINED, WAVEFORM)
 _PAST_FILES = {"past": "PAST.th", "past-streamable": "PAST_streamable.th"}
-CHECKPOINTS = {".th": load_past, ".pt": holitok.load_holitok}  # the authors' own files, by their suffix
+CHECKPOINTS = {".th": load_past, ".pt": load_holitok}  # the authors' own files, by their suffix
 
 
 def _load_taste(name: str, source: str) -> Tokenizer:
@@ -69,14 +69,14 @@ def _load(name: str) -> Tokenizer:
     source = PRETRAINED.get(name, name)
     if rate := waveform_rate(name):
         return Waveform(rate)
-    if name in holitok.FOLDERS:
-        return holitok.load_released(name)
+    if name in FOLDERS:
+        return load_released(name)
     if name in _PAST_FILES:
         return load_past(name, fetch(source, _PAST_FILES[name]))
     if Path(name).is_absolute() and Path(name).is_file():
         return CHECKPOINTS.get(Path(name).suffix.lower(), load_past)(name, Path(name))
-    if Path(name).is_absolute() and Path(name, holitok.CODEC).is_file():
-        return holitok.load_holitok(name, Path(name, holitok.CODEC))
+    if Path(name).is_absolute() and Path(name, CODEC).is_file():
+        return load_holitok(name, Path(name, CODEC))
     config = read_json(fetch(source, "config.json"))
     kind = str(config.get("model_type")) if isinstance(config, dict) else None
     if kind not in _LOADERS:

@@ -12,11 +12,12 @@ from vocable.layers.linear import Linear
 from vocable.layers.lstm import ResidualLSTM
 from vocable.layers.modules import in_dtype_of
 from vocable.layers.snake import Snake
-from vocable.layers.streaming import Chain, State, Tiled
+from vocable.layers.streaming import Chain, State, Tiled, even_pieces
 from vocable.tokenizers.holitok.config import AHEAD, HoliTokSettings
 
 _STAGE_SLOPE, _UNIT_SLOPE = 0.2, 0.01
 _TILE_ELEMENTS, _TILE_STEPS = 1 << 18, 2048  # A tile has at least these: enough to repay reading a wide weight.
+_EARLY_SAMPLES = 20_000
 
 
 def _tiled(layer: nn.Module, channels: int, factor: int = 1) -> Tiled:
@@ -46,7 +47,7 @@ class _EncoderStage(nn.Module):
 class Encoder(nn.Module):
     def __init__(self, settings: HoliTokSettings) -> None:
         super().__init__()
-        channels = settings.encoder_channels
+        channels, self.hop = settings.encoder_channels, settings.hop
         self.stem = Conv(1, channels[0], 3)
         stages = zip(pairwise(channels), settings.strides, strict=True)
         self.stages = Chain(_EncoderStage(*sizes, stride, settings.encoder_units) for sizes, stride in stages)
@@ -56,9 +57,13 @@ class Encoder(nn.Module):
 
     def features(self, wave: Tensor, state: State) -> Tensor:
         """[batch, time] to [batch, frames, channels]. A frame is there once its first sample is, and one must be."""
-        return self.stages(
-            F.leaky_relu(self.stem(in_dtype_of(self.stem, wave[:, :, None]), state), _STAGE_SLOPE), state
-        )
+        frames, early = -(-wave.shape[1] // self.hop), len(self.stages) // 2
+        cached = wave.is_cpu and not self.stages.training  # The early stages are many steps of little work.
+        pieces = []
+        for first, last in even_pieces(frames, _EARLY_SAMPLES / self.hop / len(wave) if cached else frames):
+            x = in_dtype_of(self.stem, wave[:, first * self.hop : last * self.hop, None])
+            pieces.append(self.stages[:early](F.leaky_relu(self.stem(x, state), _STAGE_SLOPE), state))
+        return self.stages[early:](torch.cat(pieces, 1), state)
 
     def posterior(self, x: Tensor, state: State) -> tuple[Tensor, Tensor]:
         """The mean and the logarithm of the deviation, from the output of `ahead`."""
