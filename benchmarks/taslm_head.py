@@ -14,7 +14,7 @@ import torch
 
 import vocable
 from vocable.layers.packing import Packing
-from vocable.lm.layouts import Material, teach
+from vocable.lm.layouts import spoken_turn, teach
 from vocable.lm.sequence import pack
 from vocable.metrics.bootstrap import ratio_interval
 from vocable.text.bridge import Bridge
@@ -32,14 +32,11 @@ def context_free_errors(model, train, steps):
 
 @torch.no_grad()
 def model_errors(model, examples, inputs, targets):
-    opening = Prompter(model.vocabulary, True).plain.ids
-    words = [Bridge(model.vocabulary, each.language).spell(each.tokens.words) for each in examples]
-    materials = (
-        Material(model.vocabulary.end_id, ids, speech=own, opening=opening)
-        for ids, own in zip(words, inputs, strict=True)
-    )
-    packed = pack([teach("aligned", material) for material in materials])
-    hidden = model.lm.hidden(packed, Packing(packed.lengths, model.lm.device))[packed.speech_targets[0]]
+    opening, bridge = Prompter(model.vocabulary, True).plain, Bridge(model.vocabulary, model.tokenizer.language)
+    turns = (spoken_turn(bridge, each.tokens.words, opening, own) for each, own in zip(examples, inputs, strict=True))
+    packed = pack([teach("aligned", turn) for turn in turns])
+    hidden = model.lm.hidden(packed, Packing(packed.lengths, model.lm.device))
+    hidden = model.lm.for_head(hidden, packed, packed.speech_targets[0])
     return (-model.lm.head.score(hidden, torch.cat(targets))).split(list(map(len, targets)))
 
 

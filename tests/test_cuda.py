@@ -140,7 +140,9 @@ def test_a_taslm_learns_and_generates_as_on_the_cpu(device, head, toy_store, cha
         tokenizer = vocable.load_tokenizer(toy_store.index.tokenizer, where)
         with seeded(torch.device("cpu"), 0):
             model = SpeechLM(config, Backbone.from_pretrained(chat_model, None), tokenizer, [tokens]).to(where)
-        material = Material(vocabulary.end_id, [[5, 6], [7]], speech=model.space.steps(tokens)[:2], opening=[9])
+        material = Material(
+            vocabulary.end_id, [[5, 6], [7]], speech=model.space.steps(tokens)[:2], opening=[9], letters=[4, 1]
+        )
         terms = model(moved(pack([teach("aligned", material)]), model.device), [keyed(0)])
         bans = text_bans(model.backbone.vocabulary_size, vocabulary.writable, vocabulary.control_ids)
         generation = Generation(model.eval(), None, bans.to(where), 1, 0)

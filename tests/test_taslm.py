@@ -16,7 +16,7 @@ from vocable import Audio, VocableError
 from vocable.layers.packing import Packing
 from vocable.lm.heads.base import Targets
 from vocable.lm.heads.gaussian import GaussianHead
-from vocable.lm.layouts import Material, aligned, teach
+from vocable.lm.layouts import Material, aligned, spoken_turn, teach
 from vocable.lm.model import SpeechLM
 from vocable.lm.parts import Compose
 from vocable.lm.sequence import NO_TEXT, Marker, pack
@@ -25,6 +25,7 @@ from vocable.pipelines.config import load_config
 from vocable.pretrained.backbone import Backbone
 from vocable.pretrained.lora import add_lora
 from vocable.text.bridge import Bridge
+from vocable.text.prompts import Opening
 
 HEADS = ("codes", "gaussian", "flow")
 STEADY = {"train.save_every": 2, "train.decay_share": 0}
@@ -76,14 +77,13 @@ def decoded(model, monkeypatch):
     return seen
 
 
-def material(model, tokens, **changes):
-    words = Bridge(model.vocabulary, "en").spell(tokens.words)
-    return Material(model.vocabulary.end_id, words, speech=model.lm.space.steps(tokens), opening=[9], **changes)
+def material(model, tokens):
+    return spoken_turn(Bridge(model.vocabulary, "en"), tokens.words, Opening([9]), model.lm.space.steps(tokens))
 
 
 def test_the_delay_is_that_of_the_papers_table():
     a, b, c = steps = torch.tensor([[1.0], [2.0], [3.0]])
-    sequence = teach("aligned", Material(0, [[11, 12], [21, 22], [31]], speech=steps, opening=[9]))
+    sequence = teach("aligned", Material(0, [[11, 12], [21, 22], [31]], speech=steps, opening=[9], letters=[4, 5, 1]))
     heard = torch.cat(sequence.speech)
     assert sequence.text == [9, 11, 12, 21, 22, 31, 0]
     assert sequence.markers == [Marker.PLAIN, *[Marker.UNHEARD] * 2, *[Marker.ALIGNED] * 4]
@@ -118,7 +118,10 @@ def test_the_token_models_losses_are_the_papers(emb, heard, chat_model):
         for name, weight in lm.named_parameters():
             if "lora_B" in name or name in ("fusion.pad", "head.queries", "head.bias"):
                 weight.normal_(std=0.1, generator=torch.Generator().manual_seed(0))
-    terms = lm(pack([teach("aligned", Material(1, [[11, 12], [21]], speech=tokens.codes, opening=[9]))]), [keyed(0)])
+    terms = lm(
+        pack([teach("aligned", Material(1, [[11, 12], [21]], speech=tokens.codes, opening=[9], letters=[3, 1]))]),
+        [keyed(0)],
+    )
 
     student, ids = AutoModelForCausalLM.from_pretrained(chat_model), torch.tensor([9, 11, 12, 21])
     teacher = student(ids[None]).logits[0].log_softmax(1)
@@ -168,13 +171,15 @@ def test_cached_equals_teacher_forced(model, heard):
         while model.vocabulary.exact_text(words[-1]) != text:
             words[-1].append(next(ids))
     steps = torch.cat([prompt.speech, model.lm.space.convert(torch.stack(output.steps))])
-    sequence = teach("aligned", replace(prompt, words=prompt.words + words, speech=steps))
+    words = prompt.words + words
+    sequence = teach("aligned", replace(prompt, words=words, letters=[*map(bridge.letters, words)], speech=steps))
     with torch.no_grad():
         hidden = model.lm.hidden(pack([sequence]), Packing([len(sequence)], model.lm.device))
         best = (model.lm.backbone.logits(hidden) + bans[0]).argmax(1)
         noise, places = Noise([keyed(9)], [1], model.lm.device), list(sequence.speech_targets)[len(prompt.words) :]
-        again = [model.lm.space.codes(model.lm.head.sample(hidden[[place]], noise, 0.8))[0] for place in places]
-    assert len(words) > 2 and best[-len(output.ids) - 2 : -2].tolist() == output.ids
+        states = model.lm.for_head(hidden, pack([sequence]), torch.tensor(places))
+        again = [model.lm.space.codes(model.lm.head.sample(state[None], noise, 0.8))[0] for state in states]
+    assert len(places) > 2 and best[-len(output.ids) - 2 : -2].tolist() == output.ids
     torch.testing.assert_close(again, output.steps)
 
 

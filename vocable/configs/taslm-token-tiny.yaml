@@ -5,12 +5,12 @@ lora: {rank: 8, alpha: 2}
 head: codes
 text: {kind: backbone}
 layouts: {aligned: 1}
-aligned: {distillation: 1, text_weight: 2}
-codes: {train_codebooks: false, temperature: 0}
+aligned: {gate: 1.5, distillation: 1, text_weight: 4, dialogues: 0.25, hints: true}
+codes: {train_codebooks: false, by_distance: true, temperature: 0}
 train:
-  steps: 300
+  steps: 200
   batch_seconds: 40
   lr: 2.0e-3
   warmup_steps: 10
-  decay_share: 0.6
+  decay_share: 0.8
   valid_every: 100

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from vocable.lm.sequence import Marker
 from vocable.settings import bounded
 
+_USUAL_LETTERS = 5
+
 
 @dataclass
 class AlignedConfig:
@@ -17,6 +19,23 @@ class AlignedConfig:
     speech_weight: float = bounded(0.5, 0)
     dialogues: float = bounded(0.2, 0, 1)
     chat_template: bool = True
+    hints: bool = False
+
+
+class Hints(nn.Module):
+    """What a speech head may read past the backbone: a word's length, and the step before it.
+
+    A text model hardly knows the first. It passes the second on only after long training, if its text is to stay.
+    """
+
+    def __init__(self, speech_width: int, width: int) -> None:
+        super().__init__()
+        self.length = nn.Parameter(torch.randn(width))
+        self.before = nn.Parameter(torch.randn(speech_width, width) / speech_width**0.5)
+
+    def forward(self, letters: Tensor, before: Tensor) -> Tensor:
+        """[n] and [n, speech width] to [n, width]."""
+        return ((letters[:, None] + 1) / _USUAL_LETTERS).log() * self.length + before @ self.before
 
 
 class Fusion(nn.Module):

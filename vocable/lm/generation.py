@@ -39,15 +39,18 @@ class Generation:
         """Each head runs only for the rows that need it, at their last position."""
         model = self._model
         with autocast(model.device, self._precision):
-            hidden = model.hidden(moved(pack([ask.inputs for ask in asks]), model.device), packing)
-            hidden = hidden[[end - 1 for end in accumulate(map(len, asks))]]
+            packed = moved(pack([ask.inputs for ask in asks]), model.device)
+            lasts = torch.tensor([end - 1 for end in accumulate(map(len, asks))], device=model.device)
+            every = model.hidden(packed, packing)
+            hidden = every[lasts]
             stops = [0.0] * len(asks) if model.fusion else model.stop_logits(hidden).sigmoid().tolist()
             replies = [Reply(stop) for stop in stops]
             if rows := [row for row, ask in enumerate(asks) if ask.writes]:
                 for row, chosen in zip(rows, self._write(hidden[rows], [asks[row] for row in rows]), strict=True):
                     replies[row].id = chosen
             if rows := [row for row, ask in enumerate(asks) if ask.speaks(replies[row])]:
-                self._speak(hidden[rows], [asks[row] for row in rows], [replies[row] for row in rows])
+                heard = model.for_head(every, packed, lasts[rows])
+                self._speak(heard, [asks[row] for row in rows], [replies[row] for row in rows])
         return replies
 
     def _write(self, hidden: Tensor, asks: Sequence[Ask]) -> list[int]:

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from vocable.lm.parts import Compose, Given, Part, Say, Speak, Write
 from vocable.lm.sequence import NO_TEXT, Marker, Sequence
+from vocable.text.bridge import Bridge
+from vocable.text.prompts import Opening
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Material:
     limit: int | None = None  # the most ids of an answer, or the steps wanted of a continuation
     # For `aligned`:
     opening: list[int] = field(default_factory=list)  # unspoken ids before the words
+    letters: list[int] = field(default_factory=list)  # in each word
     labelled: bool = True
     known: Many[Tensor | None] | None = None  # in place of `speech`, where only some steps are to be sampled
     then: Compose | None = None
@@ -85,12 +88,12 @@ def aligned(material: Material) -> Iterator[Part]:
         if question.speech is None:
             yield Given([each for word in question.words for each in word], Marker.PLAIN)
         else:
-            yield Say(question.words, question.speech, opening[0], labelled=False)
+            yield Say(question.words, question.letters, question.speech, opening[0], labelled=False)
             opening = opening[1:]
     yield Given(opening, Marker.PLAIN)
     if material.words:
         steps = material.known or [None] * len(material.words) if material.speech is None else material.speech
-        yield Say(material.words, steps, None if then else material.end_id, material.labelled)
+        yield Say(material.words, material.letters, steps, None if then else material.end_id, material.labelled)
         then = then and replace(then, before=steps[-1])
     if then:
         yield then
@@ -106,6 +109,12 @@ LAYOUTS: dict[str, Callable[[Material], Iterator[Part]]] = {
 }
 LISTENING = ("asr", "speech")  # the layouts that learn from a question, where the others learn from its answer
 SPEAKING = ("interleaved", "tts")  # the layouts that turn text into speech, the preferred one first
+
+
+def spoken_turn(bridge: Bridge, words: Many[str], opening: Opening, speech: Tensor | None = None) -> Material:
+    """Material for `aligned`."""
+    ids, end = bridge.spell(words, opening.spaced), bridge.vocabulary.end_id
+    return Material(end, ids, speech=speech, opening=opening.ids, letters=[*map(bridge.letters, ids)])
 
 
 def teach(layout: str, material: Material) -> Sequence:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from vocable.layers.packing import Packing, count_within
 from vocable.lm.config import ModelConfig
-from vocable.lm.fusion import Fusion
+from vocable.lm.fusion import Fusion, Hints
 from vocable.lm.heads.base import SpeechHead, Targets
 from vocable.lm.heads.codes import CodesHead
 from vocable.lm.heads.flow import FlowHead
@@ -39,6 +39,7 @@ class SpeechLM(nn.Module):
         self.head = _head(config, backbone.width, self.space)
         # A TASLM's text says when to stop, and markers would disturb what its backbone knows.
         self.fusion = Fusion(config.aligned, backbone.width) if config.by_word else None
+        self.hints = Hints(self.space.width, backbone.width) if self.fusion and config.aligned.hints else None
         if not self.fusion:
             self.stop = nn.Linear(backbone.width, 1)
             self.markers = nn.Embedding(MARKER_SLOTS, backbone.width)
@@ -88,7 +89,11 @@ class SpeechLM(nn.Module):
             terms["stop"] = self.config.stop_weight * stop
 
         places, indices = packed.speech_targets
-        hidden, steps, counts = hidden.index_select(0, places), self._steps(packed)[indices], packed.steps_predicted
+        hidden, steps, counts = (
+            self.for_head(hidden, packed, places),
+            self._steps(packed)[indices],
+            packed.steps_predicted,
+        )
         earlier = count_within(counts).to(self.device, non_blocking=True)
         speech = self.head.loss(hidden, Targets(steps, earlier, Noise(generators, counts, self.device), train_step))
         weight = self.config.aligned.speech_weight if self.fusion else 1
@@ -101,7 +106,15 @@ class SpeechLM(nn.Module):
         places, ids = packed.text_targets[:, packed.text_targets[1] != NO_TEXT]
         text = -self.backbone.text_losses(hidden[places], ids)[0]
         places, indices = packed.speech_targets
-        return text, self.head.score(hidden[places], self._steps(packed)[indices])
+        return text, self.head.score(self.for_head(hidden, packed, places), self._steps(packed)[indices])
+
+    def for_head(self, hidden: Tensor, packed: Packed, places: Tensor) -> Tensor:
+        """What the speech head reads at `places`."""
+        if not self.hints:
+            return hidden.index_select(0, places)
+        vectors = self.head.vectors(self._steps(packed))
+        before = vectors.new_zeros(len(hidden), self.space.width).index_add(0, packed.speech_at, vectors)
+        return hidden.index_select(0, places) + self.hints(packed.inputs[1, places], before.index_select(0, places))
 
     def voice_prompt(self, tokens: Tokens) -> Tensor:
         return self.space.steps(tokens)[: voice_steps(self.config, self.space.tokenizer)]

@@ -62,6 +62,7 @@ class Say:
     """
 
     words: list[list[int]]
+    letters: list[int]
     steps: Tensor | Many[Tensor | None]
     closing: int | None
     labelled: bool = True  # If not, the words are no model of what to say, and only distillation sees them.
@@ -71,8 +72,8 @@ class Say:
         ids, before = [each for word in self.words for each in word], None
         labels = [*ids, NO_TEXT] if self.labelled else [NO_TEXT] * (len(ids) + 1)
         sequence.text_targets |= dict(enumerate(labels, len(sequence) - 1))
-        for word, step in zip(self.words, self.steps, strict=True):
-            sequence.add_aligned(word, before)
+        for word, letters, step in zip(self.words, self.letters, self.steps, strict=True):
+            sequence.add_aligned(word, before, letters)
             sequence.speech_targets[len(sequence) - 1], before = len(sequence.speech_at), step
         sequence.add_aligned([self.closing], before)
 

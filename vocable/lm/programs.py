@@ -132,8 +132,8 @@ class Program:
     def _say(self, part: Say) -> Asks:
         """Words up to the next unknown step take one pass."""
         before = None
-        for word, step in zip(part.words, part.steps, strict=True):
-            self._inputs.add_aligned(word, before)
+        for word, letters, step in zip(part.words, part.letters, part.steps, strict=True):
+            self._inputs.add_aligned(word, before, letters)
             before = step
             if step is None:
                 reply = yield Ask(self._take(), self._rng, speaks=lambda reply: True)
@@ -180,4 +180,4 @@ class Program:
             if part.silent:
                 self._inputs.add_text([reply.id], Marker.PLAIN)
             else:
-                self._inputs.add_aligned([reply.id], before)
+                self._inputs.add_aligned([reply.id], before, part.bridge.letters(word))

@@ -68,11 +68,14 @@ class Sequence:
         self.counts += [COUNTS + count for count in _count(earlier, len(steps))]
         self.text += [NO_TEXT] * len(steps)
 
-    def add_aligned(self, ids: Many[int], step: Tensor | None) -> None:
+    def add_aligned(self, ids: Many[int], step: Tensor | None, letters: int = 0) -> None:
+        """The count is that of the `letters` in the word that these ids end."""
         if step is not None:
             self.speech_at += range(len(self), len(self) + len(ids))
             self.speech.append(step.expand(len(ids), -1))
-        self.add_text(ids, Marker.UNHEARD if step is None else Marker.ALIGNED)
+        self.markers += [Marker.UNHEARD if step is None else Marker.ALIGNED] * len(ids)
+        self.counts += [letters] * len(ids)
+        self.text += ids
 
 
 def _count(first: int, length: int) -> list[int]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from vocable.data.sampling import Subset, Voices
 from vocable.data.store import Example
-from vocable.lm.layouts import Material
+from vocable.lm.layouts import Material, spoken_turn
 from vocable.lm.saved import CorpusFacts
 from vocable.pipelines.lm_examples import SURVEY, Reader
 from vocable.text.backbone import BackboneVocabulary
@@ -29,8 +29,7 @@ class WordReader(Reader):
 
         def turn(tokens: Tokens, opening: Opening, part: slice = slice(None)) -> Material:
             assert tokens.words
-            words = bridge.spell(tokens.words[part], opening.spaced)
-            return Material(self.vocabulary.end_id, words, speech=tokens.values[part], opening=opening.ids)
+            return spoken_turn(bridge, tokens.words[part], opening, tokens.values[part])
 
         plain, asking, answering = self._openings
         if example.answer and example.answer.tokens:

@@ -20,6 +20,9 @@ class Bridge:
         spaces = [after_space, *[self._spaced] * len(words)]
         return [self.vocabulary.exact_ids(" " * space + word) for space, word in zip(spaces, words, strict=False)]
 
+    def letters(self, word: Sequence[int]) -> int:
+        return len(SPOKEN.findall(self.vocabulary.exact_text(word)))
+
     def starts_word(self, word: Sequence[int], next_id: int) -> bool:
         """Whether `next_id` ends the `word` so far. Signs that come before any letter stay with the word after them."""
         before, after = self.vocabulary.exact_text(word), self.vocabulary.exact_text([next_id])

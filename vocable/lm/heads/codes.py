@@ -13,6 +13,7 @@ from vocable.noise import Noise
 from vocable.settings import bounded
 
 _DEPTH_HEAD_WIDTH = 32
+_SHARPNESS_PACE = 30  # One number a level must move far, at the learning rate of all the others.
 
 
 @dataclass
@@ -21,6 +22,7 @@ class CodesConfig:
     depth_layers: int = bounded(0, 0)
     depth_width: int = bounded(256, _DEPTH_HEAD_WIDTH)
     train_codebooks: bool = True
+    by_distance: bool = False
     temperature: float = bounded(0.8, 0)
     top_k: int = bounded(50, 1)
 
@@ -41,6 +43,7 @@ class CodesHead(SpeechHead):
         self.depth = DepthTransformer(config, hidden_width, levels, width) if config.depth_layers else None
         self.queries = nn.Parameter(torch.zeros(levels, config.depth_width if self.depth else hidden_width, width))
         self.bias = nn.Parameter(torch.zeros(levels, size))
+        self.sharpness = nn.Parameter(torch.zeros(levels)) if config.by_distance else None
 
     def vectors(self, steps: Tensor) -> Tensor:
         return self._embed(steps).sum(1)
@@ -81,7 +84,13 @@ class CodesHead(SpeechHead):
         codebooks = self.codebooks[levels]
         scale = torch.linalg.vector_norm(codebooks, dim=(1, 2), keepdim=True) / codebooks.shape[1] ** 0.5
         queries = states.transpose(0, 1) @ self.queries[levels] / scale
-        return torch.baddbmm(self.bias[levels, None], queries, codebooks.transpose(1, 2))
+        bias = self.bias[levels, None]
+        if self.sharpness is not None:  # Without this, the outermost code in a direction wins until the bias has grown.
+            bias = (
+                bias
+                - _SHARPNESS_PACE * self.sharpness[levels, None, None] * (codebooks / scale).square().sum(2)[:, None]
+            )
+        return torch.baddbmm(bias, queries, codebooks.transpose(1, 2))
 
 
 class DepthTransformer(nn.Module):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vocable.audio import Audio, as_audio
 from vocable.errors import VocableError, unknown
-from vocable.lm.layouts import Material, aligned
+from vocable.lm.layouts import Material, aligned, spoken_turn
 from vocable.lm.model import SpeechLM
 from vocable.lm.parts import Compose, Part
 from vocable.lm.programs import Output
@@ -59,7 +59,7 @@ class WordModel(Model):
         scripts = []
         for words, own in zip(texts, codes, strict=True):
             known = [None if each is None else self.lm.space.convert(each[None])[0] for each in own]
-            scripts.append(aligned(replace(self._plain(self._bridge.spell(words)), known=known)))
+            scripts.append(aligned(replace(self._plain(words), known=known)))
         return [self.tokenizer.dequantize(torch.stack(each.steps)).cpu() for each in self.generate(scripts, seed)]
 
     def cascade(self) -> "WordModel":
@@ -148,17 +148,17 @@ class WordModel(Model):
         """A chat model may close its turn with any of its control tokens."""
         return self.vocabulary.control_ids
 
-    def _plain(self, words: list[list[int]]) -> Material:
-        return Material(self.vocabulary.end_id, words, opening=self._prompter.plain.ids)
+    def _plain(self, words: Sequence[str]) -> Material:
+        return spoken_turn(self._bridge, words, self._prompter.plain)
 
     def _turn(self, heard: Tokens, opening: Opening) -> Material:
-        words = self._bridge.spell(heard.words or (), opening.spaced)
-        return Material(self.vocabulary.end_id, words, speech=self.lm.space.steps(heard), opening=opening.ids)
+        return spoken_turn(self._bridge, heard.words or (), opening, self.lm.space.steps(heard))
 
     def _script(self, text: str, language: str | None = None, layout: str | None = None) -> Iterable[Part]:
         if layout not in (None, "aligned"):
             raise unknown("layout of this model", layout, ["aligned"])
-        return aligned(self._plain(self.read(text, language)))
+        self.read(text, language)
+        return aligned(self._plain(self._words(text, self._language)))
 
     def _question(self, heard: Tokens, around: Conversation, limit: int, silent: bool = False) -> Iterable[Part]:
         asking, answering = self._prompter.around_question(*around.texts(self._transcribe([heard])[0]))
