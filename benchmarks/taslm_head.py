@@ -4,7 +4,8 @@
 
 The error is minus the head's score: nats a level for codes, and the squared error of unit-variance latents otherwise.
 `context_free` predicts the training set's code frequencies or mean latent. `shuffled` is the model with each word's
-input code taken from another word of the test set. Intervals are paired, over utterances.
+input code taken from another word of the test set, and `backbone_shuffled` leaves the hints as they are.
+Intervals are paired, over utterances.
 """
 
 import argparse
@@ -31,26 +32,33 @@ def context_free_errors(model, train, steps):
 
 
 @torch.no_grad()
-def model_errors(model, examples, inputs, targets):
+def model_errors(model, examples, fused, hinted, targets):
+    """`fused` are the steps that the backbone reads, and `hinted` those that its hints give the head."""
     opening, bridge = Prompter(model.vocabulary, True).plain, Bridge(model.vocabulary, model.tokenizer.language)
-    turns = (spoken_turn(bridge, each.tokens.words, opening, own) for each, own in zip(examples, inputs, strict=True))
-    packed = pack([teach("aligned", turn) for turn in turns])
-    hidden = model.lm.hidden(packed, Packing(packed.lengths, model.lm.device))
-    hidden = model.lm.for_head(hidden, packed, packed.speech_targets[0])
+
+    def packed(inputs):
+        turns = (spoken_turn(bridge, e.tokens.words, opening, own) for e, own in zip(examples, inputs, strict=True))
+        return pack([teach("aligned", turn) for turn in turns])
+
+    fused, hinted = packed(fused), packed(hinted)
+    hidden = model.lm.hidden(fused, Packing(fused.lengths, model.lm.device))
+    hidden = model.lm.for_head(hidden, hinted, hinted.speech_targets[0])
     return (-model.lm.head.score(hidden, torch.cat(targets))).split(list(map(len, targets)))
 
 
 def measure(model, train, test):
     steps = [model.lm.space.steps(example.tokens) for example in test]
     order = torch.randperm(sum(map(len, steps)), generator=torch.Generator().manual_seed(0))
+    shuffled = torch.cat(steps)[order].split(list(map(len, steps)))
     errors = {
-        "model": model_errors(model, test, steps, steps),
+        "model": model_errors(model, test, steps, steps, steps),
         "context_free": context_free_errors(model, train, steps),
-        "shuffled": model_errors(model, test, torch.cat(steps)[order].split(list(map(len, steps))), steps),
+        "shuffled": model_errors(model, test, shuffled, shuffled, steps),
+        "backbone_shuffled": model_errors(model, test, shuffled, steps, steps),
     }
     sums = {name: torch.stack([own.sum() for own in each]) for name, each in errors.items()}
     result = {"words": len(order)} | {name: float(each.sum()) / len(order) for name, each in sums.items()}
-    for name in ("context_free", "shuffled"):
+    for name in list(errors)[1:]:
         result[f"gain_over_{name}"] = ratio_interval((sums[name] - sums["model"]).tolist(), list(map(len, steps)))
     return result
 

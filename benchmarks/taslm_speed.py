@@ -42,9 +42,9 @@ def without_cache(model, bridge, prompt):
         hidden = lm.hidden(packed, Packing(packed.lengths, lm.device))
         logits = lm.backbone.logits(hidden)[-1].index_fill(0, torch.tensor(model.vocabulary.control_ids), -torch.inf)
         states = lm.for_head(hidden, packed, torch.arange(len(hidden)))
-        steps = lm.space.convert(lm.space.codes(lm.head.sample(states, Noise([keyed(0)], [len(states)], lm.device), 0)))
+        steps = lm.head.sample(states, Noise([keyed(0)], [len(states)], lm.device), 0)
         if word and bridge.starts_word(word, int(logits.argmax())):
-            word, before, finished = [], steps[-1], finished + 1
+            word, before, finished = [], lm.space.convert(lm.space.codes(steps[-1:]))[0], finished + 1
             if finished == WORDS:
                 return ids
         word.append(int(logits.argmax()))
@@ -62,9 +62,7 @@ def continuation(model, clip):
         assert model.generate([script], temperature=0)[0].ids == expected
 
     mine, theirs = best_times([ours, lambda: without_cache(model, bridge, prompt)], 2)
-    print(
-        f"{WORDS} words ({len(expected)} tokens) after {heard.steps}: {mine:.2f} s against {theirs:.2f} s, {theirs / mine:.1f}x"
-    )
+    print(f"{WORDS} words after {heard.steps}: {mine:.2f} s against {theirs:.2f} s, {theirs / mine:.1f}x")
 
 
 def first_sound(model, manifest):

@@ -76,14 +76,22 @@ def test_what_a_model_of_frames_cannot_do_is_refused(model, run):
 
 def test_written_answers_are_spoken_only_if_another_layout_taught_speech(pairs, manifest, train_toy, cli, tmp_path):
     written = write_manifest(pairs.with_name("written.jsonl"), read_rows(pairs)[2:])
-    train_toy(tmp_path / "writes", QA, data=written)
-    assert vocable.load(tmp_path / "writes").answer(pairs.parent / "2.wav", max_tokens=3).audio is None
+    train_toy(tmp_path / "writes", QA | {"layouts": {"qa": 1, "interleaved": 1}}, data=written)
+    writes = vocable.load(tmp_path / "writes")
+    assert writes.tasks == ["qa"] and writes.answer(pairs.parent / "2.wav", max_tokens=3).audio is None
+    with pytest.raises(VocableError, match="none of its data"):
+        writes.speak("red")
     assert "Leave out --out" in cli("answer", "writes", pairs.parent / "2.wav", "--out", "a.wav")[2]
 
     settings = {"layouts": {"qa": 1, "asr": 1}, "train.steps": 40, "train.log_every": 40}
     train_toy(tmp_path / "speaks", settings, data=[written, manifest])
     answer = vocable.load(tmp_path / "speaks").answer(pairs.parent / "2.wav", hum([1])[0], max_tokens=3)
     assert answer.question is not None and answer.audio.seconds > 0
+
+
+def test_a_run_without_qa_ignores_answers(pairs, train_toy, tmp_path):
+    train_toy(tmp_path, {"max_seconds": 0.5, "data.valid_share": 0}, data=pairs)
+    assert not any(example.answer for example in vocable.Store(tmp_path / "train-store"))
 
 
 def test_rows_that_cannot_teach_answers_are_named(pairs, manifest, train_toy, tmp_path):
@@ -116,6 +124,10 @@ def test_every_head_continues_and_scores(head, train_toy, tmp_path):
         ("A Parisian one.", "Paris", "en", False),
         ("There are eight.", "8", "en", True),
         ("There are 18.", "8", "en", False),
+        *[(text, "8", "en", False) for text in ("28", "800", "8.5", "It is -8.", "twenty-eight")],
+        ("In 1500, 8 of them", "8", "en", True),
+        ("About 1500 km", "1,500", "en", True),
+        ("十八", "八", "zh", False),
         ("George, or Washington", "George Washington", "en", False),
         ("Anything.", "?", "en", False),
         ("首都是北京。", "北京", "zh", True),
@@ -143,6 +155,12 @@ def test_speech_is_told_from_silence_noise_and_hum(speech):
         np.sin(628 * time) + white / 9,
         white * (time % 1 < 0.2),
         white[:9],
+    ]
+    rumble = np.fft.irfft(np.fft.rfft(white) / (1 + (np.fft.rfftfreq(len(time), 1 / 16000) / 300) ** 4))
+    others += [
+        9 * rumble * np.hanning(len(time)),
+        others[3] * (time > 0.2),
+        np.sin(6283 * time) * (abs(time - 1) < 0.2),
     ]
     assert not any(holds_speech(Audio(samples, 16000)) for samples in others)
     for name in ("digits", "lossless_16k", "llama_questions"):

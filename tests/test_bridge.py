@@ -76,6 +76,15 @@ def test_a_users_text_never_becomes_a_control_token(chat_model):
     assert tricked == plain
 
 
+def test_added_tokens_of_plain_text_are_text(chat_model, tmp_path):
+    tokenizer = BackboneVocabulary("keep", chat_model).tokenizer
+    tokenizer.add_tokens(["\n", "<tool>"])
+    tokenizer.save_pretrained(tmp_path)
+    vocabulary = BackboneVocabulary("keep", str(tmp_path))
+    assert [vocabulary.is_text(each) for each in tokenizer.encode("\n<tool>")] == [True, False]
+    assert vocabulary.exact_text(Prompter(vocabulary, True).plain.ids) == "\n"
+
+
 def test_a_base_model_gets_worked_examples(tmp_path):
     vocabulary = BackboneVocabulary("keep", make_chat_model(tmp_path, template=None))
     asking, answering = Prompter(vocabulary, True).around_question("Facts.", [("Hi?", "Hello.")])
@@ -97,8 +106,11 @@ def test_a_template_that_takes_no_system_prompt_says_so(tmp_path):
         ("7 - 2 is 5", "7 minus 2 is 5"),
         ("from 1914-1918, or 1939 – 1945", "from 1914 to 1918, or 1939 to 1945"),
         ("3/4 of 10 / 2", "3 over 4 of 10 divided by 2"),
-        ("E = mc², x^3 ≈ π", "E equals mc squared, x to the power of 3 is about pi"),
+        ("E = mc², x^3 ≈ π", "E equals mc squared, x cubed is about pi"),
         ("100°C at 50 km/h", "100 degrees Celsius at 50 km per hour"),
+        ("7-3=4 and x - y = 2*x", "7 minus 3 equals 4 and x minus y equals 2 times x"),
+        ("Ages 5 - 10, or 1000 - 1", "Ages 5 to 10, or 1000 minus 1"),
+        ("x != 3 \\times 10⁶ <= 10^2.5", "x is not 3 times 10 to the power of 6 is at most 10 to the power of 2.5"),
         ("R&D is #1 in C#", "R and D is number 1 in C sharp"),
         ("**Well-known** and/or on 2024-01-02", "**Well-known** and/or on 2024-01-02"),
     ],

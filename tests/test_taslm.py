@@ -92,6 +92,12 @@ def test_the_delay_is_that_of_the_papers_table():
     assert {place: heard[index] for place, index in sequence.speech_targets.items()} == {2: a, 4: b, 5: c}
 
 
+def test_only_a_real_answer_teaches_its_words_and_its_end():
+    turn = Material(0, [[11]], speech=torch.ones(1, 1), opening=[7, 8], letters=[1])
+    real, made_up = (teach("aligned", replace(turn, question=turn, labelled=each)) for each in (True, False))
+    assert (list(real.text_targets.values()), set(made_up.text_targets.values())) == ([-1, -1, 11, 0], {NO_TEXT})
+
+
 def test_the_latent_losses_are_the_papers():
     head = GaussianHead(load_config("taslm-emb").gaussian, 2, 2)
     head.load_state_dict(
@@ -249,7 +255,7 @@ def test_an_answer_is_in_the_stored_voice_or_the_given_one_and_never_the_askers(
 def test_a_caller_sees_the_transcript_and_adds_to_the_prompt(emb, heard, monkeypatch):
     read, hidden = [], emb.lm.hidden
     monkeypatch.setattr(emb.lm, "hidden", lambda packed, *rest: read.append(packed) or hidden(packed, *rest))
-    earlier = emb.answer(heard[1], max_tokens=1)
+    earlier = emb.answer(heard[1], max_tokens=1, history=None)
     read.clear()
     options = {"system": "Be brief.", "history": [("Hi?", "Hello."), earlier], "context": str.upper, "max_tokens": 1}
     asked = emb.answer(heard[0], **options).question
@@ -283,6 +289,8 @@ def test_a_score_has_the_text_and_the_speech_apart(model, heard):
     last_changed = replace(tokens, codes=torch.cat([tokens.codes[:-1], (tokens.codes[-1:] + 1) % size]))
     own, other = model.score(tokens), model.score(last_changed)
     assert own.text == other.text < 0 and own.speech != other.speech
+    with pytest.raises(VocableError, match="other words"):
+        model.score(tokens, "Then there.")
 
 
 def test_an_edit_takes_its_new_codes_from_the_words_before(emb, rows, monkeypatch):
@@ -305,6 +313,8 @@ def test_silence_and_noise_get_no_answer(emb):
     for samples in (np.zeros(32000), noise, noise * (np.arange(32000) % 8000 < 2000)):
         with pytest.raises(VocableError, match="only silence or noise"):
             emb.answer(Audio(samples, 16000))
+    with pytest.raises(VocableError, match="only silence or noise"):
+        emb.speak("There.", voice=Audio(noise, 16000))
 
 
 def test_evaluation_scores_text_speech_and_cascade_apart(emb, rows, tmp_path, monkeypatch):

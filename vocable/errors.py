@@ -10,6 +10,10 @@ class VocableError(Exception):
     """Bad input or settings. The message names the file, row or key, and the remedy."""
 
 
+class NoWords(VocableError):
+    """A recording that was to be transcribed has none."""
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> VocableError:
     """The error for a name that is not among `known`, pointing at the nearest one that is."""
     choices = list(known)

@@ -1,6 +1,7 @@
 """The commands. Each reaches its pipeline through `vocable`, which imports it only then."""
 
 import json
+import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -191,12 +192,14 @@ def answer(
     if out and "qa" in loaded.tasks and not loaded.speaks_answers:
         raise vocable.VocableError("This model has only learnt to write its answers. Leave out --out.")
     given = loaded.answer(audio, voice, seed, system=system, max_tokens=max_tokens, temperature=temperature)
-    result = {"question": given.question, "text": given.text, "stop_reason": given.stop_reason}
+    if given.stop_reason == "length":
+        print("The answer was cut short. --max-tokens allows a longer one.", file=sys.stderr)
+    result: dict[str, Any] = {"question": given.question, "text": given.text, "stop_reason": given.stop_reason}
     if out and given.audio:
         if not given.audio.seconds:
             raise vocable.VocableError(f"There is nothing that the model can speak in its answer, {given.text!r}.")
         given.audio.save(out)
-        result |= {"out": str(out), "seconds": given.audio.seconds}  # type: ignore[dict-item]
+        result |= {"out": str(out), "seconds": given.audio.seconds}
     _show(result, as_json, given.text)
 
 

@@ -1,9 +1,9 @@
-# A full-size model that speaks and transcribes: Qwen2.5-0.5B over Mimi's latents, for GPUs and a large corpus.
+# A full-size model that speaks, transcribes and continues: Qwen2.5-0.5B over Mimi's latents, for GPUs and a large corpus.
 tokenizer: mimi
 backbone: Qwen/Qwen2.5-0.5B
 head: flow
 text: {kind: backbone}
-layouts: {tts: 3, asr: 1}
+layouts: {tts: 6, asr: 2, speech: 1}
 speech: {width: 256, noise: 0.3}
 flow: {width: 1024, layers: 4, draws: 2, steps: 8}
 train:

@@ -6,7 +6,7 @@ head: codes
 text: {kind: backbone}
 layouts: {aligned: 1}
 aligned: {gate: 1.5, distillation: 1, text_weight: 4, dialogues: 0.25, hints: true}
-codes: {train_codebooks: false, by_distance: true, temperature: 0}
+codes: {train_codebooks: false, by_distance: true, temperature: 0.3}
 train:
   steps: 200
   batch_seconds: 40

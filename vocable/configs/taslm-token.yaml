@@ -5,7 +5,7 @@ lora: {rank: 64, alpha: 128}
 head: codes
 text: {kind: backbone}
 layouts: {aligned: 1}
-codes: {temperature: 0}
+codes: {temperature: 0.5}
 train:
   steps: 100000
   batch_seconds: 4000

@@ -93,7 +93,14 @@ def aligned(material: Material) -> Iterator[Part]:
     yield Given(opening, Marker.PLAIN)
     if material.words:
         steps = material.known or [None] * len(material.words) if material.speech is None else material.speech
-        yield Say(material.words, material.letters, steps, None if then else material.end_id, material.labelled)
+        yield Say(
+            material.words,
+            material.letters,
+            steps,
+            None if then else material.end_id,
+            material.labelled,
+            bool(question),
+        )
         then = then and replace(then, before=steps[-1])
     if then:
         yield then

@@ -66,11 +66,12 @@ class Say:
     steps: Tensor | Many[Tensor | None]
     closing: int | None
     labelled: bool = True  # If not, the words are no model of what to say, and only distillation sees them.
+    ends: bool = False  # whether the closing id is a label too. An utterance on its own is no whole text.
 
     def add_to(self, sequence: Sequence) -> None:
         assert self.closing is not None
         ids, before = [each for word in self.words for each in word], None
-        labels = [*ids, NO_TEXT] if self.labelled else [NO_TEXT] * (len(ids) + 1)
+        labels = [*ids, self.closing if self.ends else NO_TEXT] if self.labelled else [NO_TEXT] * (len(ids) + 1)
         sequence.text_targets |= dict(enumerate(labels, len(sequence) - 1))
         for word, letters, step in zip(self.words, self.letters, self.steps, strict=True):
             sequence.add_aligned(word, before, letters)

@@ -1,7 +1,7 @@
 """A trained model as a folder: weights, settings and vocabulary, and no code."""
 
 import shutil
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class CorpusFacts:
     languages: list[str]  # the commonest first
     steps_per_id: float
     takes_voice: bool
+    untaught: list[str] = field(default_factory=list)  # layouts with a weight, but without a row to learn from
     speaks_answers: bool = False  # whether `qa` saw any recorded answers
     voice: list[float] | None = None  # for a tokenizer with speaker vectors, that of the commonest speaker
 
@@ -97,7 +98,7 @@ class Trained:
         self.model.space.tokenizer.pack(folder / TOKENIZER)
         with atomic(folder / VOCABULARY) as scratch:
             self.vocabulary.save(scratch)
-        names = [field.name for field in fields(ModelConfig)]
+        names = [each.name for each in fields(ModelConfig)]
         description = {
             "format": FORMAT,
             "fingerprint": self.model.space.tokenizer.fingerprint,

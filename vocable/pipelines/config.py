@@ -65,6 +65,11 @@ class RunConfig(ModelConfig):
     def aligns(self) -> bool:
         return "interleaved" in self.layouts.trained
 
+    @property
+    def answers(self) -> bool:
+        """Whether the run learns from its rows' answers."""
+        return bool(self.layouts.qa or self.by_word)
+
     def check(self) -> None:
         super().check()
         if self.tune != "full" and self.backbone == SCRATCH and not self.init:

@@ -83,15 +83,21 @@ class Reader(ABC):
     def corpus_facts(self, subsets: Sequence[Subset], voices: Sequence[Voices]) -> CorpusFacts:
         languages: Counter[str] = Counter()
         steps, ids, speaks_answers = 0, 0, False
+        untaught = set(self._layouts)
         for example in (example for subset in subsets for example in subset.originals.survey(SURVEY)):
             languages[example.language] += 1
             with suppress(VocableError):
+                untaught -= self.layouts(example).keys()
                 if (material := self.material(example)).words and material.speech is not None:
                     steps, ids = steps + len(material.speech), ids + sum(map(len, material.words))
                     speaks_answers |= "qa" in self._layouts and bool(example.answer)
         takes_voice = self._speaks and self.config.voice.share > 0 and Voices.can_teach(voices)
         commonest = [language for language, _ in languages.most_common()]
-        return CorpusFacts(commonest, steps / max(ids, 1), takes_voice, speaks_answers)
+        if untaught:
+            log.warning(
+                "No row can teach layouts.%s, so the model goes without.", " or layouts.".join(sorted(untaught))
+            )
+        return CorpusFacts(commonest, steps / max(ids, 1), takes_voice, sorted(untaught), speaks_answers)
 
     def _too_long(self, example: Example, material: Material) -> str | None:
         prompted = replace(material, voice=example.tokens.values.new_empty(self.voice_steps, 0))

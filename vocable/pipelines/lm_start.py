@@ -53,7 +53,9 @@ class ModelStart:
         config = self.config
         if not config.init and (manifests := [path for path in corpora if not is_store(path)]):
             rows = (row for path in manifests for row in islice(read_manifest(path, config.language), SURVEY))
-            texts = ((text, row.language) for row in rows for text in (row.text, *row.answers[:1]) if text)
+            texts = (
+                (text, row.language) for row in rows for text in (row.text, *row.answers[: config.answers]) if text
+            )
             build_vocabulary(config.text, texts, config.backbone)
             if config.backbone != SCRATCH:
                 Backbone.from_pretrained(config.backbone, None)
@@ -100,6 +102,9 @@ def build_recipe(
     if start:  # A language that the parent learnt stays open.
         facts = replace(facts, languages=list(dict.fromkeys(facts.languages + start.corpus.languages)))
         facts = replace(facts, speaks_answers=facts.speaks_answers or start.corpus.speaks_answers)
+    if config.init and start and not resumed:
+        learnt = find_model(config.init).config.layouts.trained.keys() - start.corpus.untaught
+        facts = replace(facts, untaught=[name for name in facts.untaught if name not in learnt])
     log.info(
         "Training %.1fM parameters on %d utterances (%s), validating on %d.",
         sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad) / 1e6,

@@ -40,6 +40,7 @@ class Preparation:
     aligner: str | None = None
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     realign: bool = False  # whether to ignore the manifest's word times
+    answers: bool = True  # whether to keep the manifest's answers
 
     @property
     def by_word(self) -> bool:
@@ -142,6 +143,7 @@ def build_store(manifest: Path, out: Path, how: Preparation, check: Callable[[In
 
 def _groups(manifest: Path, how: Preparation) -> Iterator[list[Utterance]]:
     rows = (replace(row, words=None) if how.realign else row for row in read_manifest(manifest, how.language))
+    rows = (row if how.answers else replace(row, answers=(), answer_audio=None) for row in rows)
     return iter(lambda: list(islice(rows, how.shard_rows)), [])
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from vocable.data.sampling import Subset, split_by_id
 from vocable.data.store import Index, Store, is_store
 from vocable.errors import VocableError
 from vocable.files import read_json, write_json
-from vocable.pipelines.config import AnyRunConfig
+from vocable.pipelines.config import AnyRunConfig, RunConfig
 from vocable.pipelines.prepare import Preparation, build_store
 from vocable.progress import log
 from vocable.ranks import Ranks
@@ -56,6 +56,7 @@ def load_data(
         augment = AugmentConfig() if role == "valid" else config.data.augment
         if not is_store(path):
             how = Preparation(tokenizer, config.language, config.aligns, config.data.aligner, augment)
+            how = replace(how, answers=isinstance(config, RunConfig) and config.answers)
             return build_store(path, folder.path / f"{role}-store", how, partial(check_unchanged, role), ranks)
         store = ranks.each(lambda: Store(path))
         check_unchanged(role, store.index)

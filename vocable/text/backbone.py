@@ -30,12 +30,15 @@ class BackboneVocabulary(Vocabulary):
         if self.tokenizer.eos_token_id is None or not hasattr(self.tokenizer, "backend_tokenizer"):
             raise VocableError(f"'{source}' has no tokenizer.json with an end token. Set text.kind=sentencepiece.")
         self.size, self.end_id = len(self.tokenizer), self.tokenizer.eos_token_id
-        self._control = set(self.tokenizer.added_tokens_decoder)
+        # Some tokenizers also add plain text, such as runs of spaces.
+        added = self.tokenizer.added_tokens_decoder.items()
+        self._control = {index for index, token in added if token.special or token.content.startswith(("<", "["))}
         self.writable = [index for index in range(self.size) if index == self.end_id or index not in self._control]
         # A twin that knows no control tokens takes "<|endoftext|>" for text, and never pads or truncates.
         description = json.loads(self.tokenizer.backend_tokenizer.to_str())
+        plain = [token for token in description["added_tokens"] if token["id"] not in self._control]
         self._plain = Tokenizer.from_str(
-            json.dumps(description | {"added_tokens": [], "padding": None, "truncation": None})
+            json.dumps(description | {"added_tokens": plain, "padding": None, "truncation": None})
         )
         self._anchor = self._plain.encode("\n", add_special_tokens=False).ids
         self._anchor_length = len(self._plain.decode(self._anchor))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vocable.audio import Audio, AudioLike, as_audio
 from vocable.devices import autocast, moved
-from vocable.errors import VocableError
+from vocable.errors import NoWords, VocableError
 from vocable.lm.generation import Generation, text_bans
 from vocable.lm.layouts import SPEAKING, Material, teach
 from vocable.lm.parts import Part
@@ -69,9 +69,14 @@ class Model(ABC):
         self.vocabulary, self.corpus, self._precision = trained.vocabulary, trained.corpus, precision
 
     @property
+    def layouts(self) -> set[str]:
+        """Those that the model has learnt."""
+        return self.config.layouts.trained.keys() - self.corpus.untaught
+
+    @property
     def tasks(self) -> list[str]:
         """Which of "tts", "asr", "qa" and "continue" the model can do."""
-        return [task for task, (layouts, _) in _TASKS.items() if self.config.layouts.trained.keys() & layouts]
+        return [task for task, (layouts, _) in _TASKS.items() if self.layouts.intersection(layouts)]
 
     @property
     def speaks_answers(self) -> bool:
@@ -80,6 +85,8 @@ class Model(ABC):
     def check_task(self, task: str) -> None:
         if task not in self.tasks:
             layouts, verb = _TASKS[task]
+            if self.config.layouts.trained.keys() & layouts:
+                raise VocableError(f"This model was not trained to {verb}: none of its data could teach that.")
             raise VocableError(f"This model was not trained to {verb}. Train one with layouts.{layouts[0]}=1.")
 
     @overload
@@ -169,9 +176,12 @@ class Model(ABC):
     def listen(self, recording: Clip) -> Tokens:
         """The tokens of a question or a prompt, which may stand in for it. Silence and noise are refused."""
         heard = self.hear(recording)
-        if isinstance(heard, Audio) and not holds_speech(heard):
-            raise VocableError(f"{_name(recording)} holds no speech, only silence or noise. Record it again.")
-        return self._encoded([heard])[0]
+        try:
+            if not isinstance(heard, Audio) or holds_speech(heard):
+                return self._encoded([heard])[0]
+        except NoWords:
+            pass
+        raise no_speech(recording)
 
     def generate(
         self, requests: Sequence[Iterable[Part]], seed: int = 0, temperature: float | None = None
@@ -279,6 +289,10 @@ def checked_temperature(temperature: float) -> float:
     if not 0 <= temperature <= 10:
         raise VocableError(f"The temperature must be between 0 and 10, not {temperature}.")
     return temperature
+
+
+def no_speech(recording: Clip) -> VocableError:
+    return VocableError(f"{_name(recording)} holds no speech, only silence or noise. Record it again.")
 
 
 def _name(recording: Clip) -> str:

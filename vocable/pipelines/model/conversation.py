@@ -7,7 +7,7 @@ from vocable.errors import VocableError
 from vocable.pipelines.model.results import Answer
 
 Context = str | Callable[[str], str | None] | None
-History = Sequence[Answer | tuple[str, str]]
+History = Sequence[Answer | tuple[str, str]] | None
 
 MAX_TEXT_CHARACTERS = 20_000
 
@@ -23,7 +23,8 @@ class Conversation:
 
     def texts(self, transcript: str) -> tuple[str | None, list[tuple[str, str]], str | None]:
         """The system prompt, the earlier turns and the context, once the question is known."""
-        turns = [(turn.question, turn.text) if isinstance(turn, Answer) else turn for turn in self.history]
+        history = self.history if isinstance(self.history, list | tuple) else [self.history] * bool(self.history)
+        turns = [(turn.question, turn.text) if isinstance(turn, Answer) else turn for turn in history]
         if not all(isinstance(turn, tuple | list) and len(turn) == 2 for turn in turns):
             raise VocableError("The history must be a list of earlier answers, or of (question, answer) pairs.")
         context = self.context(transcript) if callable(self.context) else self.context

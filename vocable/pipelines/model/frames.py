@@ -12,7 +12,7 @@ from vocable.audio import Audio, as_audio
 from vocable.devices import autocast
 from vocable.errors import VocableError, unknown
 from vocable.lm.layouts import LAYOUTS, SPEAKING, Material
-from vocable.lm.parts import Part
+from vocable.lm.parts import Part, Speak
 from vocable.lm.programs import Output, Pace
 from vocable.lm.saved import Trained
 from vocable.pipelines.model.base import Clip, Model
@@ -105,6 +105,7 @@ class FrameModel(Model):
         if around:
             raise VocableError("Only a TASLM takes a system prompt, earlier turns or context. Leave them out.")
         end, language = self.vocabulary.end_id, self.known_language(None)
+        self._check_room(max((each.steps for each in heard), default=0) + limit + 2, "Allow the answer fewer tokens.")
         materials = [Material(end, question=self._material(tokens), limit=limit) for tokens in heard]
         questions = self._transcribe(heard) if "asr" in self.tasks else [None] * len(heard)
         outputs, results = self.generate([LAYOUTS["qa"](material) for material in materials]), []
@@ -114,7 +115,8 @@ class FrameModel(Model):
             words = self._readable(text, language) if self.speaks_answers else []
             material = replace(material, words=words, transcript=output.ids, spoken_by=self.config.answers_by)
             # Speech that follows a question was learnt without voice prompts, and only from recorded answers.
-            layout = "qa" if self.corpus.speaks_answers and voice is None else self.config.answers_by
+            alone = next((name for name in SPEAKING if name in self.layouts), "qa")
+            layout = "qa" if self.corpus.speaks_answers and voice is None else alone
             script = list(LAYOUTS[layout](replace(material, voice=voice))) if words else []
             results.append((Answer(question, text, silence, output.stop_reason), script))
         return results
@@ -147,7 +149,10 @@ class FrameModel(Model):
         wanted = math.ceil(min(seconds or _CONTINUED_SECONDS, self.config.max_seconds) * self._pace.frame_rate)
         material = replace(self._material(heard), limit=wanted)
         assert material.speech is not None
-        self._check_room(heard.steps + wanted + 1, "Shorten the prompt or the continuation.")
+        self._check_room(
+            heard.steps + self._pace.speech_bounds(Speak(None, None, wanted))[1] + 1,
+            "Shorten the prompt or the continuation.",
+        )
         (output,) = self.generate([LAYOUTS["speech"](material)], seed, temperature)
         # The prompt is decoded too, since the codec's state carries its voice across the join.
         new = self._tokens([*material.speech, *output.steps], heard.steps)
@@ -171,7 +176,7 @@ class FrameModel(Model):
     def _script(
         self, text: str, voice: Tensor | None, language: str | None = None, layout: str | None = None
     ) -> Iterable[Part]:
-        trained = [name for name in SPEAKING if name in self.config.layouts.trained]
+        trained = [name for name in SPEAKING if name in self.layouts]
         if layout not in (None, *trained):
             raise unknown("layout of this model", layout, trained)
         return LAYOUTS[layout or trained[0]](Material(self.vocabulary.end_id, self.read(text, language), voice=voice))

@@ -15,7 +15,8 @@ from vocable.lm.model import SpeechLM
 from vocable.lm.parts import Compose, Part
 from vocable.lm.programs import Output
 from vocable.lm.saved import Trained
-from vocable.pipelines.model.base import Clip, Model, checked_temperature
+from vocable.metrics.voicing import holds_speech
+from vocable.pipelines.model.base import Clip, Model, checked_temperature, no_speech
 from vocable.pipelines.model.conversation import Conversation
 from vocable.pipelines.model.results import Answer, Continuation, Score, Speech, joined
 from vocable.pretrained.backbone import Backbone
@@ -77,7 +78,9 @@ class WordModel(Model):
         if voice is None:
             return torch.tensor(self.corpus.voice)
         if not isinstance(voice, Tokens):
-            return self.tokenizer.voice_of(as_audio(voice))
+            if not holds_speech(audio := as_audio(voice)):
+                raise no_speech(voice)
+            return self.tokenizer.voice_of(audio)
         if (speaker := self.tokenizer.check(voice).speaker) is None:
             raise VocableError("These tokens do not say whose voice they are in. Give a recording as the voice.")
         return speaker
@@ -141,6 +144,8 @@ class WordModel(Model):
         return Continuation(self._transcribe([heard])[0], "".join(output.words).strip(), audio, output.stop_reason)
 
     def _score(self, heard: Tokens, text: str | None) -> Score:
+        if text is not None and tuple(self._words(text, self._language)) != heard.words:
+            raise VocableError("These tokens have other words than the text. Leave the text out, or give the audio.")
         return self._taught_scores("aligned", self._turn(heard, self._prompter.plain))
 
     @property

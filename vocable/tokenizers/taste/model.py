@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vocable.audio import Audio, AudioLike, as_audio
 from vocable.devices import autocast, moved
-from vocable.errors import VocableError
+from vocable.errors import NoWords, VocableError
 from vocable.pretrained.aligner import Aligner, load_aligner
 from vocable.pretrained.listening import WINDOW_SECONDS, inference, split_at_pauses
 from vocable.text import Vocabulary, split_words
@@ -135,7 +135,7 @@ class Taste(Tokenizer):
         windows = list(self._transcribed(wave) if text is None else self._aligned(wave, text))
         words = [word for _, _, own, _ in windows for word in own]
         if not words:
-            raise VocableError("No words were heard in the audio. If it has some, give its transcript.")
+            raise NoWords("No words were heard in the audio. If it has some, give its transcript.")
         times = with_pauses(torch.cat([own + start for start, _, _, own in windows]), audio.seconds)
         prompt, vectors = listener.whisper.prompt(self.language), []
         for (start, features, own, _), local in zip(windows, times.split([len(w[2]) for w in windows]), strict=True):
