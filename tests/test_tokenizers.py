@@ -1,5 +1,6 @@
 import json
 from dataclasses import asdict, replace
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from torch.nn.utils.rnn import pad_sequence
 
-from vocable.audio import Audio
+from vocable.audio import Audio, save_pieces
 from vocable.errors import VocableError
 from vocable.tokenizers import TokenizerSpec, load_tokenizer
 
@@ -106,6 +107,18 @@ def test_stream_equals_whole(tokenizer, streaming, clip, tokens, chunk_steps):
     assert_close(torch.cat([piece.samples for piece in pieces], dim=1), tokenizer.decode(tokens).samples)
     with pytest.raises(VocableError, match="finished"):
         encoder.push(chunks[0])
+
+
+@pytest.mark.parametrize("steps", [6, 7.3])
+def test_decoding_in_pieces_equals_the_whole(tokenizer, monkeypatch, tmp_path, steps):
+    monkeypatch.setattr(
+        "vocable.tokenizers.base._PIECE_SECONDS", Fraction(3 * tokenizer.hop, tokenizer.spec.sample_rate)
+    )
+    tokens = tokenizer.encode(hum(tokenizer, steps))
+    pieces, whole = list(tokenizer.decode_pieces(tokens)), tokenizer.decode(tokens)
+    assert (len(pieces) > 2) == tokenizer.spec.streams
+    assert_close(torch.cat([piece.samples for piece in pieces], 1), whole.samples)
+    assert save_pieces(pieces, tmp_path / "a.wav", whole.sample_rate) == whole.seconds
 
 
 def test_streams_share_no_state(tokenizer, streaming, tokens):

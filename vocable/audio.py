@@ -1,5 +1,6 @@
 """Sound in memory, and in files of any rate and channel count."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -56,7 +57,9 @@ class Audio:
 
     def mono(self, sample_rate: int) -> Tensor:
         """The mean of the channels at `sample_rate`, [time]."""
-        return _resample(self.samples.mean(0), self.sample_rate, sample_rate)
+        return _resample(
+            self.samples.mean(0) if len(self.samples) > 1 else self.samples[0], self.sample_rate, sample_rate
+        )
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write in the format that the suffix names, clipped to full scale, at the next rate up that it allows."""
@@ -101,27 +104,45 @@ class Recording:
         return Audio(self.frames.T, self.sample_rate)
 
     def save(self, path: str | PathLike[str]) -> None:
-        path = Path(path)
-        check_audio_path(path)
         if not self.frames.size:
             raise VocableError(f"Cannot write {path}: the audio is empty.")
-        container, encoding, rates = _FORMATS[path.suffix.lower()]
-        if container in _DEEPEST:
-            encoding = self.encoding if soundfile.check_format(container, self.encoding) else _DEEPEST[container]
-        rate = next((rate for rate in rates if rate >= self.sample_rate), max(rates, default=self.sample_rate))
-        frames = _resample(torch.from_numpy(self.frames), self.sample_rate, rate)
-        channels = frames.shape[1]
-        with atomic(path) as scratch:
-            scratch.touch()  # Fails with the system's own reason.
-            try:
-                with soundfile.SoundFile(scratch, "w", rate, channels, encoding, format=container) as file:
-                    for block in frames.split(_BLOCK_SAMPLES):
-                        file.write((block if encoding in ("FLOAT", "DOUBLE") else block.clamp(-1, 1)).numpy())
-            except soundfile.LibsndfileError as error:
-                raise VocableError(
-                    f"Cannot write {path} with {channels} channels at {rate} Hz: {error.error_string} "
-                    "A .wav file takes any rate and channel count."
-                ) from error
+        _write(Path(path), [self.frames], self.sample_rate, self.frames.shape[1], self.encoding)
+
+
+def save_pieces(pieces: Iterable[Audio], path: str | PathLike[str], sample_rate: int) -> float:
+    """`Audio.save` for mono sound that is made piece by piece, and is never in memory whole. Returns its seconds."""
+    return _write(Path(path), (piece.samples.T.numpy() for piece in pieces), sample_rate, 1, "PCM_16")
+
+
+def _write(path: Path, pieces: Iterable[np.ndarray], sample_rate: int, channels: int, wanted: str) -> float:
+    check_audio_path(path)
+    container, encoding, rates = _FORMATS[path.suffix.lower()]
+    if container in _DEEPEST:
+        encoding = wanted if soundfile.check_format(container, wanted) else _DEEPEST[container]
+    rate = next((rate for rate in rates if rate >= sample_rate), max(rates, default=sample_rate))
+    blocks = (
+        piece[start : start + _BLOCK_SAMPLES] for piece in pieces for start in range(0, len(piece), _BLOCK_SAMPLES)
+    )
+    with atomic(path) as scratch:
+        scratch.touch()  # Fails with the system's own reason.
+        try:
+            with soundfile.SoundFile(scratch, "w", rate, channels, encoding, format=container) as file:
+                for block in blocks if rate == sample_rate else _resampled(blocks, sample_rate, rate, channels):
+                    file.write(block if encoding in ("FLOAT", "DOUBLE") else block.clip(-1, 1))
+                if not file.frames:  # However short a sound is, a sample of it is left.
+                    file.write(np.zeros((1, channels)))
+                return float(file.frames / rate)
+        except soundfile.LibsndfileError as error:
+            raise VocableError(
+                f"Cannot write {path} with {channels} channels at {rate} Hz: {error.error_string} "
+                "A .wav file takes any rate and channel count."
+            ) from error
+
+
+def _resampled(blocks: Iterable[np.ndarray], source_rate: int, target_rate: int, channels: int) -> Iterator[np.ndarray]:
+    stream = soxr.ResampleStream(source_rate, target_rate, channels)
+    yield from (stream.resample_chunk(np.ascontiguousarray(block, np.float32)) for block in blocks)
+    yield stream.resample_chunk(np.zeros((0, channels), np.float32), last=True)
 
 
 AudioLike = Audio | str | PathLike[str]
@@ -168,10 +189,10 @@ def _formats() -> str:
 
 
 def _resample(frames: Tensor, source_rate: int, target_rate: int) -> Tensor:
-    """Resample [time] or [time, channels]. However short a sound is, a sample of it is left."""
+    """However short a sound is, a sample of it is left."""
     if source_rate == target_rate or not len(frames):
         return frames
     shortest = -(-source_rate // target_rate)
     if len(frames) < shortest:
-        frames = torch.cat([frames, frames.new_zeros(shortest - len(frames), *frames.shape[1:])])
+        frames = torch.cat([frames, frames.new_zeros(shortest - len(frames))])
     return torch.from_numpy(soxr.resample(frames.numpy(), source_rate, target_rate))

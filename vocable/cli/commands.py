@@ -143,11 +143,13 @@ def decode(
     as_json: Json = False,
 ) -> None:
     """Turn a token file into sound."""
+    from vocable.audio import save_pieces
+
     _check_audio_out(out, file, voice)
     tokens = vocable.Tokens.load(file)
-    audio = vocable.load_tokenizer(tokenizer, device, precision).decode(tokens, voice)
-    audio.save(out)
-    _show({"out": str(out), "seconds": audio.seconds}, as_json)
+    loaded = vocable.load_tokenizer(tokenizer, device, precision)
+    seconds = save_pieces(loaded.decode_pieces(tokens, voice), out, loaded.spec.sample_rate)
+    _show({"out": str(out), "seconds": seconds}, as_json)
 
 
 @app.command()

@@ -29,7 +29,11 @@ class DilatedConv(Conv):
         """The result is added to `onto`, in the same pass where that is possible."""
         (batch, time, channels), reach = x.shape, (self.kernel - 1) * self.dilation
         block = (self._span - self.kernel + 1) * self.dilation
-        large = channels * self.kernel >= _NARROWEST and batch * time * self.dilation >= _FEWEST_BLOCKS * block and time >= 2 * block
+        large = (
+            channels * self.kernel >= _NARROWEST
+            and batch * time * self.dilation >= _FEWEST_BLOCKS * block
+            and time >= 2 * block
+        )
         if large and not self.training and cpu_inference(x):
             return self._in_blocks(with_past(self, x, state, reach, filler=-time % block), time, onto)
         x = with_past(self, x, state, reach)

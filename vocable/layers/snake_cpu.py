@@ -17,11 +17,8 @@ _BLOCK_RUNS = 64
 _OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "cache": True, "error_model": "numpy"}
 
 # sin²(πr) = r²·P(r²) for |r| ≤ 1/2, to within 1e-7.
-_P0, _P1, _P2, _P3, _P4, _P5 = float32(
-    np.polynomial.Chebyshev.interpolate(lambda s: (np.pi * np.sinc(np.sqrt(s))) ** 2, 5, [0, 0.25])
-    .convert(kind=np.polynomial.Polynomial)
-    .coef
-)
+_FIT: Any = np.polynomial.Chebyshev.interpolate(lambda s: (np.pi * np.sinc(np.sqrt(s))) ** 2, 5, [0, 0.25])
+_P0, _P1, _P2, _P3, _P4, _P5 = map(float32, _FIT.convert(kind=np.polynomial.Polynomial).coef)
 
 
 def snake(x: Tensor, frequency: Tensor, gain: Tensor, taps: Tensor) -> Tensor:
@@ -162,11 +159,11 @@ def _backward(arguments: Any, part: int, parts: int) -> None:
 
 @numba.njit(parallel=True, nogil=True, **_OPTIONS)
 def _forward_in_parallel(arguments: Any, parts: int) -> None:
-    for part in numba.prange(parts):  # type: ignore[attr-defined]
+    for part in numba.prange(parts):
         _forward(arguments, np.int64(part), parts)
 
 
 @numba.njit(parallel=True, nogil=True, **_OPTIONS)
 def _backward_in_parallel(arguments: Any, parts: int) -> None:
-    for part in numba.prange(parts):  # type: ignore[attr-defined]
+    for part in numba.prange(parts):
         _backward(arguments, np.int64(part), parts)

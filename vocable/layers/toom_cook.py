@@ -26,7 +26,8 @@ class Transforms(NamedTuple):
 @cache
 def transforms(kernel: int, span: int) -> Transforms:
     """For blocks that read `span` inputs, an even number."""
-    circle = [] if span <= len(_REAL_POINTS) + 1 else np.exp(2j * np.pi * np.arange(1, span // 2 - 1) / (span - 2))
+    pairs = 0 if span <= len(_REAL_POINTS) + 1 else span // 2 - 2
+    circle = np.exp(1j * np.pi * np.arange(1, pairs + 1) / (pairs + 1))
     real = _REAL_POINTS[: span - 1 - 2 * len(circle)]
 
     def values(terms: int) -> tuple[np.ndarray, np.ndarray]:

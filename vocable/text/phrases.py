@@ -33,7 +33,7 @@ def spoken_words(written: Sequence[str], language: str) -> list[tuple[str, int |
     There is none where the two do not match one to one, as for signs, numerals and words that share a token.
     """
     words = split_words(spell_signs("".join(written), language), language)
-    sides = [["".join(SPOKEN.findall(word)) for word in side] for side in (words, written)]
-    blocks = SequenceMatcher(None, *sides, autojunk=False).get_matching_blocks()
+    ours, theirs = [["".join(SPOKEN.findall(word)) for word in side] for side in (words, written)]
+    blocks = SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
     sources = {a + offset: b + offset for a, b, size in blocks for offset in range(size)}
     return [(word, None if regex.search(r"\d", word) else sources.get(n)) for n, word in enumerate(words)]

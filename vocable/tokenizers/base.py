@@ -19,6 +19,7 @@ WITHHELD = -1  # At every level of a word, this code leaves it to the decoder ho
 
 # How much of a list's audio is held in memory, to be sorted by length.
 _POOL_SECONDS = 1200
+_PIECE_SECONDS = 8
 
 
 @dataclass(frozen=True)
@@ -188,6 +189,21 @@ class Tokenizer(nn.Module, ABC):
             results.update(zip(batch, self._decode_batch([checked[index] for index in batch], speaker), strict=True))
         ordered = [Audio(results[index], self.spec.sample_rate) for index in range(len(items))]
         return ordered if isinstance(tokens, list | tuple) else ordered[0]
+
+    def decode_pieces(self, tokens: Tokens, voice: AudioLike | None = None) -> Iterator[Audio]:
+        """The audio of `decode`. If the tokenizer streams, it comes some seconds at a time, in memory that is flat."""
+        hop, size = self.spec.hop, _PIECE_SECONDS * self.spec.sample_rate
+        if not (hop and self.spec.streams and self.check(tokens).num_samples > size):
+            yield self.decode(tokens, voice)
+            return
+        stream, steps = self.decoder_stream(), -(-size // hop)
+        for first in range(0, tokens.steps, steps):
+            codes, latents = (
+                each if each is None else each[first : first + steps] for each in (tokens.codes, tokens.latents)
+            )
+            samples = max(0, min(steps * hop, tokens.num_samples - first * hop))
+            yield stream.push(Tokens(codes, latents, samples, self.fingerprint))
+        yield stream.finish()
 
     def check(self, tokens: object) -> Tokens:
         """Give `tokens` back if this tokenizer can decode them, and refuse them otherwise."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from vocable.errors import VocableError
 from vocable.pipelines.model.results import Answer
@@ -23,7 +24,7 @@ class Conversation:
 
     def texts(self, transcript: str) -> tuple[str | None, list[tuple[str, str]], str | None]:
         """The system prompt, the earlier turns and the context, once the question is known."""
-        history = self.history if isinstance(self.history, list | tuple) else [self.history] * bool(self.history)
+        history: Any = self.history if isinstance(self.history, list | tuple) else [self.history] * bool(self.history)
         turns = [(turn.question, turn.text) if isinstance(turn, Answer) else turn for turn in history]
         if not all(isinstance(turn, tuple | list) and len(turn) == 2 for turn in turns):
             raise VocableError("The history must be a list of earlier answers, or of (question, answer) pairs.")

@@ -80,7 +80,8 @@ class Supervisor(nn.Module):
     def forward(self, latents: Tensor, steps: Sequence[int], tasks: Sequence[Task]) -> Tensor:
         """The sum of the answers' cross-entropies. Without tasks, all weights still get a gradient, of zero."""
         backbone = self.backbone or self._frozen().to(latents.device)  # type: ignore[union-attr]
-        features, inputs, places, lengths = self.semantic(latents), [], [], []
+        features, inputs, lengths = self.semantic(latents), [], []
+        places: list[int] = []
         heard = [features[task.row, : steps[task.row]] for task in tasks] or [features[0, :1]]
         pooled = [F.avg_pool1d(each.T, min(self.pooled, len(each)), ceil_mode=True).T for each in heard]
         embedded = (self.scale * self.adapter(torch.cat(pooled))).split([len(each) for each in pooled])

@@ -80,16 +80,15 @@ class HoliTok(FrameTokenizer):
             nothing = wave.new_zeros(len(wave), longest, self.spec.width, dtype=torch.float32)
             return nothing[:, :, :0].long(), nothing, nothing
         state: State = {}
-        # Only the last piece is padded, since an hour of samples is not to be copied.
-        cut = max(0, longest - 2) * self.hop
-        last = F.pad(wave[:, cut:], (0, (longest - 1) * self.hop + 1 - wave.shape[1]))
-        if longest <= _PIECE_FRAMES:
-            x = self.features(torch.cat([wave[:, :cut], last], 1), state)
-        else:
-            x = torch.cat([self.features(wave[:, :cut], state), self.features(last, state)], 1)
-        x = F.pad(x * within(steps, longest)[:, :, None], (0, 0, 0, AHEAD))
-        x = torch.cat([self.encoder.ahead(piece, state) for piece in x.split(10 * _PIECE_FRAMES, 1)], 1)
-        mean, log_deviation = self.encoder.posterior(x, state)
+        outputs, end = [], (longest - 1) * self.hop + 1
+        for first, last in even_pieces(longest, max(1, _PIECE_FRAMES // len(wave))):
+            piece = wave[:, first * self.hop : (stop := min(end, last * self.hop))]
+            x = self.encoder.features(F.pad(piece, (0, stop - first * self.hop - piece.shape[1])), state)
+            x = x * within(steps - first, last - first)[:, :, None]
+            outputs.append(self.encoder.ahead(F.pad(x, (0, 0, 0, AHEAD * (last == longest))), state))
+        pieces = torch.cat(outputs, 1).split(10 * _PIECE_FRAMES, 1)
+        moments = zip(*(self.encoder.posterior(piece, state) for piece in pieces), strict=True)
+        mean, log_deviation = (torch.cat(each, 1) for each in moments)
         return mean[:, :, :0].long(), mean, log_deviation.exp()
 
     def _decode_rows(self, latents: Tensor, lengths: Tensor) -> Tensor:

@@ -43,6 +43,6 @@ class _Block(nn.Module):
                 memory = torch.cat([state[self], memory], 3)
                 mask = x.new_ones(x.shape[1], memory.shape[3], dtype=torch.bool).tril(memory.shape[3] - x.shape[1])
             state[self] = memory
-        attended = F.scaled_dot_product_attention(query, *memory, mask, is_causal=mask is None)
+        attended = F.scaled_dot_product_attention(query, memory[0], memory[1], mask, is_causal=mask is None)
         x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
         return x + self.mlp_out(F.silu(self.mlp_in(self.mlp_norm(x))))
