@@ -180,7 +180,7 @@ def test_every_part_learns(waves, tmp_path):
 def test_the_export_is_the_codec_that_was_trained(waves, tmp_path, monkeypatch, streams):
     recipes, export = [], CodecRecipe.export
     monkeypatch.setattr("vocable.layers.seanet._TILE_SAMPLES", 800)
-    monkeypatch.setattr(CodecRecipe, "export", lambda recipe, folder: recipes.append(recipe) or export(recipe, folder))
+    monkeypatch.setattr(CodecRecipe, "export", lambda recipe, *rest: recipes.append(recipe) or export(recipe, *rest))
     train_codec(waves, tmp_path, {"codec.streams": streams, "train.average": 0, "train.tensorboard": True})
     crops, tokenizer = recipes[0].batch(recipes[0].validation[0], None, 0), vocable.load_tokenizer(tmp_path, "cpu")
     found = tokenizer.decode_padded(tokenizer(crops.wave).latents)

@@ -90,9 +90,9 @@ def test_a_model_trains_and_speaks_as_on_the_cpu(device, head, train_toy, tmp_pa
 def test_holitok_and_its_fused_activation_agree_with_the_cpu(device, holitok, precision):
     there, clips = vocable.load_tokenizer(holitok.name, device, precision), [hum([0, 3])[0], hum([1])[0]]
     for expected, found in zip(holitok.encode(clips), there.encode(clips), strict=True):
-        torch.testing.assert_close(found.latents, expected.latents, atol=1e-2, rtol=1e-2)
+        torch.testing.assert_close(found.latents, expected.latents, atol=1e-4, rtol=1e-4)
         wave = holitok.decode(expected).samples
-        assert (there.decode(expected).samples - wave).norm() < 0.05 * wave.norm()
+        assert (there.decode(expected).samples - wave).norm() < {"fp32": 1e-4, "bf16": 0.05}[precision] * wave.norm()
 
 
 def test_each_stage_of_holitok_follows_the_cpu_in_bf16(device, waves, teachers, tmp_path):

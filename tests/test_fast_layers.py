@@ -15,6 +15,7 @@ from vocable.layers.causal_conv import DilatedConv
 from vocable.layers.conv import Conv, ConvTranspose
 from vocable.layers.linear import Linear
 from vocable.layers.lstm import ResidualLSTM, _run_on_gpu, _run_whole
+from vocable.layers.weight_norm import normalise_weights
 
 
 @pytest.fixture(autouse=True)
@@ -119,7 +120,7 @@ def test_the_gpus_plain_loop_equals_torchs_lstm(monkeypatch):
     torch.testing.assert_close(_run_on_gpu(cell, chunk, state), _run_whole(cell, chunk, state))
 
 
-@pytest.mark.parametrize("channels", [48, 520])
+@pytest.mark.parametrize("channels", [144, 520])
 @pytest.mark.parametrize(("kernel", "dilation"), [(2, 1), (3, 1), (3, 32), (7, 3), (11, 5), (16, 1)])
 def test_a_dilated_convolution_in_blocks_and_in_a_stream(channels, kernel, dilation):
     layer, x = DilatedConv(channels, kernel, dilation).eval(), torch.randn(2, 403, channels)
@@ -129,9 +130,22 @@ def test_a_dilated_convolution_in_blocks_and_in_a_stream(channels, kernel, dilat
         return torch.cat([layer(piece, state, onto=piece) for piece in x.split([3, 291, 109], 1)], 1)
 
     assert_twins(run, atol=3e-5)
-    assert layer._transformed
-    torch.nn.init.normal_(layer.linear.weight, std=0.01)
-    assert_twins(run, atol=3e-5)
+    x.requires_grad_()
+    for change in (lambda: layer.requires_grad_(False), lambda: layer.linear.weight.mul_(-1)):
+        change()
+        with torch.no_grad():
+            fast = run()
+        assert layer._transformed
+        torch.testing.assert_close(fast, copy.deepcopy(layer)(x, {}, onto=x), atol=3e-5, rtol=1e-5)
+
+
+def test_a_normalised_weight_is_transformed_anew():
+    layer, x = DilatedConv(48, 7, 1).eval(), torch.randn(1, 400, 48)
+    normalise_weights(layer)
+    with torch.no_grad():
+        for _ in range(8):
+            layer.linear.parametrizations.weight.original1.normal_()
+            torch.testing.assert_close(layer(x, {})[:, :20], layer(x[:, :20], {}), atol=3e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -121,12 +121,18 @@ def test_a_store_keeps_the_deviation_and_a_model_trains_on_samples(holitok, mani
     draws = torch.stack([example.sampled(np.random.default_rng(seed)).tokens.latents for seed in range(200)])
     assert float(((draws - direct.latents) / direct.deviation).square().mean()) == pytest.approx(1, abs=0.1)
 
-    settings, losses = {"tokenizer": holitok.name, "speech.width": 4, "train.steps": 1}, set()
+    settings, losses = {"tokenizer": holitok.name, "speech.width": 4, "train.steps": 1, "layouts.speech": 1}, set()
     for sample in (True, False):
         losses.add(train_micro(store.folder, tmp_path / str(sample), settings | {"speech.sample": sample})["loss"])
     assert len(losses) == 2
     model = vocable.load(tmp_path / "True", "cpu")
     assert_near(torch.cat([chunk.samples for chunk in model.stream("red")], 1), model.speak("red").samples)
+    more, whole = (model.continue_speech(hum([3])[0], seconds=0.1, with_prompt=each) for each in (False, True))
+    assert whole.audio.seconds - more.audio.seconds == pytest.approx(0.48)  # without the tail
+    seen = torch.cat(
+        [model.lm.space.steps(each.sampled(np.random.default_rng(n)).tokens) for n, each in enumerate(store)]
+    )
+    assert float(seen.var()) == pytest.approx(1, abs=0.15)
     with pytest.raises(VocableError, match="no codes"):
         train_micro(store.folder, tmp_path / "codes", settings | {"head": "codes"})
 

@@ -42,15 +42,15 @@ def test_each_stage_has_its_own_losses_and_changes_its_own_weights(folder):
 
     bottleneck = {"encoder.bottleneck", "encoder.moments", "decoder.inputs", "decoder.bottleneck"}
     assert changed(first, second) == bottleneck
-    assert changed(second, third) == {".".join(key.split(".")[:2]) for key in third}
-    assert any(key.startswith("semantic.") for key in third)
+    assert changed(second, third) == {".".join(key.split(".")[:2]) for key in second}
+    assert [any(key.startswith("semantic.") for key in each) for each in (first, second, third)] == [False, False, True]
 
 
 @pytest.mark.parametrize("stage", range(3))
 def test_the_export_is_the_codec_that_trained(waves, teachers, tmp_path, monkeypatch, stage):
     """Training goes around a new bottleneck in the first stage, and crops its latents in the third."""
     recipes, export = [], HoliTokRecipe.export
-    monkeypatch.setattr(HoliTokRecipe, "export", lambda self, out: recipes.append(self) or export(self, out))
+    monkeypatch.setattr(HoliTokRecipe, "export", lambda self, *rest: recipes.append(self) or export(self, *rest))
     steps = {"stages.autoencoder": 1, "stages.bottleneck": min(stage, 1), "train.steps": stage + 1}
     train_holitok(waves, teachers, tmp_path, steps | {"losses": {"adversarial": 0, "features": 0}})
     recipe, tokenizer = recipes[0], vocable.load_tokenizer(tmp_path, "cpu")
@@ -80,6 +80,18 @@ def test_resumed_equals_uninterrupted(folder, waves, teachers, tmp_path, monkeyp
     assert_same_weights(tmp_path, folder, 0)
 
 
+def test_activation_checkpointing_changes_no_stage(folder, waves, teachers, tmp_path):
+    train_holitok(waves, teachers, tmp_path, {"train.activation_checkpointing": True})
+    assert_same_weights(tmp_path, folder, 1e-6)
+
+
+def test_a_stage_cannot_be_added_to_a_run_under_way(waves, teachers, tmp_path):
+    settings = {"stages": {"autoencoder": 1, "bottleneck": 0}, "losses": {"adversarial": 0, "features": 0}}
+    train_holitok(waves, teachers, tmp_path, settings | {"train.steps": 1})
+    with pytest.raises(VocableError, match="with init="):
+        train_holitok(waves, teachers, tmp_path, settings | {"train.steps": 2})
+
+
 def test_fine_tuning_starts_from_the_authors_format_at_its_own_rate(manifest, teachers, tmp_path):
     path = save_holitok(tmp_path / "authors" / "model.pt", small_holitok())
     sizes = {"sample_rate": 48000, "strides": [2, 2, 2, 4, 6, 10], "encoder_channels": [3] * 7, "encoder_units": 6}
@@ -95,7 +107,7 @@ def test_fine_tuning_starts_from_the_authors_format_at_its_own_rate(manifest, te
 
 
 def test_supervision_takes_whatever_a_row_is_labelled_with(manifest, teachers, tmp_path, monkeypatch):
-    labels = [{"text": "the cat"}, {"Emotion": "glad"}, {"caption": "a hum"}, {}]
+    labels = [{"text": "the cat"}, {"Emotion": "glad"}, {"caption": ["a hum", "a tone"]}, {"emotion": 0.5}]
     rows = [{"audio": str(manifest.parent / f"{number}.wav"), **own} for number, own in enumerate(labels)]
     asked, batch = set(), HoliTokRecipe.batch
 

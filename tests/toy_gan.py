@@ -75,7 +75,7 @@ class Gan:
     def measure(self, model, batch, totals):
         return {"loss": reconstruction(model, batch, totals)["error"]}
 
-    def export(self, folder):
+    def export(self, folder, stage):
         folder.mkdir(exist_ok=True)
         save_file(
             {name: weight.clone() for name, weight in self.module.state_dict().items()}, folder / "model.safetensors"

@@ -106,9 +106,15 @@ def _utterance(row: dict[str, Any], folder: Path, language: str | None, where: s
     language = language_tag(named) if named else language or _assume_english(text or "")
     words, characters, phones = (_timed(row, key) for key in ("words", "characters", "phones"))
     name, speaker = _string(row, "id") or audio, _string(row, "speaker")
-    labels = {key: label for key in LABELS if (label := _string(row, key))}
+    labels = {key: label for key in LABELS if (label := _label(row.get(key)))}
     timed = words, characters, phones
     return Utterance(name, folder / audio, text, speaker, language, *timed, where, *_answer(row, folder), labels)
+
+
+def _label(given: object) -> str:
+    """Corpora also hold scores under these names, which no run has to read, and lists of captions."""
+    first = next(iter(given), None) if isinstance(given, list) else given
+    return first.strip() if isinstance(first, str) else ""
 
 
 def _answer(row: dict[str, Any], folder: Path) -> tuple[tuple[str, ...], Path | None, tuple[Timed, ...] | None]:

@@ -148,7 +148,7 @@ def write_shard(path: Path, examples: Sequence[Example]) -> None:
         joined = torch.cat([tokens.latents for tokens in recordings if tokens.latents is not None])
         tensors["latents"] = half if torch.equal(half := joined.half(), joined) else joined
     if deviations := [tokens.deviation for tokens in recordings if tokens.deviation is not None]:
-        tensors["deviation"] = torch.cat(deviations).bfloat16()  # Three digits are plenty for the size of a noise.
+        tensors["deviation"] = torch.cat(deviations).bfloat16()  # Two digits are plenty for the size of a noise.
     firsts: dict[str, int] = {}
     for row, example in enumerate(examples):
         if not example.copy:

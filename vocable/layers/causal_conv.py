@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from vocable.layers.conv import Conv, with_past
 from vocable.layers.linear import cpu_inference
@@ -37,19 +37,31 @@ class DilatedConv(Conv):
         if large and not self.training and cpu_inference(x):
             return self._in_blocks(with_past(self, x, state, reach, filler=-time % block), time, onto)
         x = with_past(self, x, state, reach)
-        if self.training or torch.is_grad_enabled() or not x.is_cpu or time > x.shape[2]:
+        if self.training or torch.is_grad_enabled():
+            self._transformed, result = None, self._natively(x, self.dilation)
+        # A stream's few steps would not repay packing the weight, and cuDNN would round fp32 to TF32.
+        elif time > channels if x.is_cpu else x.dtype != torch.float32:
             result = self._natively(x, self.dilation)
-        else:  # A stream's few steps would not repay packing the weight.
+        else:
             result = self.linear(x.unfold(1, reach + 1, 1)[..., :: self.dilation].mT.flatten(2))
         return result if onto is None else result.add_(onto)
 
     def _in_blocks(self, x: Tensor, time: int, onto: Tensor | None) -> Tensor:
+        result = convolve(x, self._transformed_weight(), self.linear.bias, self.kernel, self._span, self.dilation)[
+            :, :time
+        ]
+        return result if onto is None else result.add_(onto)
+
+    def _transformed_weight(self) -> Tensor:
+        """Only a frozen parameter's is kept. A normalised weight or a fused optimiser changes without a trace."""
         weight = self.linear.weight
         identity = weight.data_ptr(), 0 if weight.is_inference() else weight._version
+        if weight.requires_grad or not isinstance(weight, nn.Parameter):
+            self._transformed = None
+            return transform_weight(weight, self.kernel, self._span)
         if not self._transformed or self._transformed[0] != identity:
             self._transformed = identity, transform_weight(weight, self.kernel, self._span)
-        result = convolve(x, self._transformed[1], self.linear.bias, self.kernel, self._span, self.dilation)[:, :time]
-        return result if onto is None else result.add_(onto)
+        return self._transformed[1]
 
 
 class PromptConv(Conv):

@@ -11,6 +11,7 @@ from importlib import import_module
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from vocable.devices import autocast, has_triton
 from vocable.layers.conv import with_past
@@ -45,7 +46,12 @@ class Snake(nn.Module):
             filters = _shared_filters(x.device) if self.filters is None else self.filters.float()
             fused = _fused(x) if self.filters is None else None
             padded = with_past(self, x, state, TAPS - 1)
-            y = fused(padded, frequency, gain, filters[0, 0]) if fused else plain(padded, frequency, gain, filters)
+            if fused:
+                y = fused(padded, frequency, gain, filters[0, 0])
+            elif self.filters is None and torch.is_grad_enabled():  # It would keep twelve times its input.
+                y = checkpoint(plain, padded, frequency, gain, filters, use_reentrant=False)
+            else:
+                y = plain(padded, frequency, gain, filters)
             # Both take the bent signal to be zero before the start. It should repeat its first value there.
             lack = state.get(self.alpha)
             if lack is None:
@@ -81,7 +87,7 @@ def _shared_filters(device: torch.device) -> Tensor:
 
 
 def _fused(x: Tensor) -> Callable[..., Tensor] | None:
-    """torch.compile fuses the plain form itself, which is also how a GPU trains fastest."""
+    """The GPU's kernel has no gradient, and torch.compile cannot see into either."""
     if torch.compiler.is_compiling():
         return None
     if x.is_cpu:

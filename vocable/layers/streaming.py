@@ -7,6 +7,7 @@ A streaming layer is called as `layer(x, state)` on x [batch, time, channels]. I
 import math
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 State = dict[Any, Any]
@@ -23,6 +24,11 @@ def even_pieces(steps: int, most: float) -> list[tuple[int, int]]:
     """Ranges of nearly equal size, as a short last one would read all the weights for little work."""
     count = min(steps, math.ceil(steps / most))
     return [(steps * number // count, steps * (number + 1) // count) for number in range(count)]
+
+
+def goes_in_tiles(layer: nn.Module) -> bool:
+    """Whether `layer` may cut its input up to stay in a CPU's cache, and so needs a state that remembers."""
+    return not (layer.training or torch.is_grad_enabled())
 
 
 class Chain(nn.ModuleList):
@@ -49,9 +55,11 @@ class Tiled(nn.Module):
         self.halo = halo + -halo % stride
 
     def forward(self, x: Tensor, state: State) -> Tensor:
+        if self.for_cache and not (x.is_cpu and goes_in_tiles(self)):
+            return self.layer(x, state)
         strides = -(-x.shape[1] // self.stride)
         tiles = even_pieces(strides, self.steps / self.stride / (max(1, len(x)) if self.for_cache else 1))
-        if len(tiles) <= 1 or (self.for_cache and (self.training or not x.is_cpu)):
+        if len(tiles) <= 1:
             return self.layer(x, state)
         result = None
         for first, last in tiles:

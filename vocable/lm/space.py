@@ -58,10 +58,12 @@ class SpeechSpace(nn.Module):
     def fit(self, corpus: Iterable[Tokens]) -> None:
         count, total = 0, torch.zeros_like(self.mean).double()
         products = total.outer(total)
-        values = (tokens.values for tokens in corpus)
-        while chunk := list(islice(values, _FIT_EXAMPLES)):
-            latents = self._latents(torch.cat(chunk)).double()
+        corpus = iter(corpus)
+        while chunk := list(islice(corpus, _FIT_EXAMPLES)):
+            latents = self._latents(torch.cat([tokens.values for tokens in chunk])).double()
             count, total, products = count + len(latents), total + latents.sum(0), products + latents.T @ latents
+            for deviation in (tokens.deviation for tokens in chunk if self.config.sample):
+                products += 0 if deviation is None else deviation.to(products).square().sum(0).diag()
         mean = total / count
         self.mean.copy_(mean)
         variances, directions = torch.linalg.eigh(products / count - mean.outer(mean))

@@ -105,7 +105,7 @@ class CodecRecipe:
     def measure(self, module: PastLearning, batch: Crops, totals: Mapping[str, float]) -> dict[str, Tensor]:
         return module.measure(batch, totals)
 
-    def export(self, folder: Path) -> None:
+    def export(self, folder: Path, stage: int) -> None:
         save_trained(folder, "past", self._config.codec, self.module.codec.weights())
 
     def samples(self, folder: Path, count: int) -> list[Audio]:

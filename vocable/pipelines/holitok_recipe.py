@@ -118,8 +118,8 @@ class HoliTokRecipe:
         terms = module.codec_losses(batch, totals, judged=False)
         return {"loss": torch.stack(list(terms.values())).sum(), **terms}
 
-    def export(self, folder: Path) -> None:
-        config, semantic = self._config, self._vocabulary is not None
+    def export(self, folder: Path, stage: int) -> None:
+        config, semantic = self._config, self._vocabulary is not None and self.stages[stage].name == JOINT
         saved = SavedHoliTok(config.codec, config.semantic, semantic)
         save_trained(folder, "holitok", saved, self.module.codec.weights(semantic))
 

@@ -75,7 +75,7 @@ class LanguageModelRecipe:
         terms = {name: term for name, term in self._losses(model, batch, totals).items() if totals[_targets_of(name)]}
         return {"loss": torch.stack([term for name, term in terms.items() if name != "score"]).sum(), **terms}
 
-    def export(self, folder: Path) -> None:
+    def export(self, folder: Path, stage: int) -> None:
         self.trained.save(folder)
 
     def samples(self, folder: Path, count: int) -> list[Audio]:

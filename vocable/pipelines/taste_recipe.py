@@ -183,7 +183,7 @@ class TasteRecipe:
         loss = torch.stack([terms[name] for name in alone]).sum()
         return {"loss": loss, **terms, **{f"text_only_{name}": term for name, term in alone.items()}}
 
-    def export(self, folder: Path) -> None:
+    def export(self, folder: Path, stage: int) -> None:
         save_taste(folder, self._saved, self.module, self._vocabulary, self._vocoder)
 
     def samples(self, folder: Path, count: int) -> list[Audio]:

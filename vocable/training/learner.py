@@ -18,6 +18,8 @@ from vocable.training.shards import Shard
 
 Work = Callable[[], dict[str, Tensor]]
 
+_VARIANTS = 64
+
 
 class Learner:
     """Updates are known by their number in the stage. `close` leaves `source` with its flags and methods as before."""
@@ -118,7 +120,8 @@ class Learner:
         for block in blocks(self.module):
             forward: Callable[..., Any] = block.forward
             if self._config.compile:
-                forward = torch.compile(forward, dynamic=True)
+                # Blocks of one class and many sizes, such as a codec's stages, each need variants of their own.
+                forward = torch._dynamo.config.patch(recompile_limit=_VARIANTS)(torch.compile(forward, dynamic=True))
             if self._config.activation_checkpointing:
                 forward = partial(checkpoint, forward, use_reentrant=False)
             block.forward = forward

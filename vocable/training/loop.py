@@ -206,11 +206,11 @@ class Trainer:
 
     def _export(self, progress: Progress) -> None:
         def write() -> None:
-            self._recipe.export(self._folder.path)
+            self._recipe.export(self._folder.path, progress.stage)
             if (best := self._folder.checkpoints.best) and best.step == progress.step:
-                self._recipe.export(self._folder.path / BEST)
+                self._recipe.export(self._folder.path / BEST, progress.stage)
             if (name := self._recipe.stages[progress.stage].name) and progress.step in self._starts[:-1]:
-                self._recipe.export(self._folder.path / name)
+                self._recipe.export(self._folder.path / name, progress.stage)
 
         learner = self._enter(self._stage)
         with learner.averaged():
@@ -221,6 +221,11 @@ class Trainer:
     def _resume(self, saved: Progress) -> None:
         tensors = self._ranks.each(lambda: self._folder.checkpoints.tensors(saved))
         for name, weight in named_weights(self._recipe.module).items():
+            if WEIGHT + name not in tensors:
+                raise VocableError(
+                    f"The run in {self._folder.path} began without the stage that trains '{name}'. "
+                    "Start a new run from it with init=."
+                )
             weight.detach().copy_(tensors[WEIGHT + name])
         learner = self._enter(saved.stage)
         learner.load_optimizer_state(tensors)

@@ -71,8 +71,8 @@ class Recipe(Protocol):
     def measure(self, module: Any, batch: Any, totals: Mapping[str, float]) -> dict[str, Tensor]:
         """Like `Losses`, for validation. The term "loss" picks the best checkpoint."""
 
-    def export(self, folder: Path) -> None:
-        """Write the usable result as it stands."""
+    def export(self, folder: Path, stage: int) -> None:
+        """Write the usable result as it stands in `stage`."""
 
     def samples(self, folder: Path, count: int) -> list[Audio]:
         """Something to listen to from the export in `folder`."""

@@ -146,6 +146,9 @@ class FrameModel(Model):
     ) -> Continuation:
         if given := [name for name, value in others.items() if value is not None]:
             raise VocableError(f"This model continues frames, without text. Leave out {given[0]}.")
+        if self.tokenizer.spec.tail:  # Those steps end an utterance, and this one goes on.
+            kept = max(1, heard.num_samples // (self.tokenizer.spec.hop or 1))
+            heard = replace(heard, latents=heard.values[:kept])
         wanted = math.ceil(min(seconds or _CONTINUED_SECONDS, self.config.max_seconds) * self._pace.frame_rate)
         material = replace(self._material(heard), limit=wanted)
         assert material.speech is not None

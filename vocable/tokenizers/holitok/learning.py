@@ -11,7 +11,7 @@ from vocable.devices import autocast, moved
 from vocable.errors import VocableError
 from vocable.layers.conv import Conv
 from vocable.layers.modules import within
-from vocable.layers.streaming import Forgetful, State
+from vocable.layers.streaming import Forgetful, State, goes_in_tiles
 from vocable.layers.weight_norm import normalise_weights
 from vocable.settings import bounded
 from vocable.tokenizers.holitok.guides import FramePupil, SpeakerPupil, Supervisor, Task
@@ -87,9 +87,8 @@ class Codec(nn.Module):
     def forward(self, clips: Clips) -> tuple[Tensor, Tensor, Tensor]:
         """The crops again, the latents that they come from, and the logarithm of those latents' deviation."""
 
-        # Layers that are frozen or being validated go in tiles, which hand their past on through the state.
         def state(part: nn.Module) -> State:
-            return Forgetful() if part.training else {}
+            return {} if goes_in_tiles(part) else Forgetful()
 
         encoder, decoder = self.encoder, self.decoder
         x = encoder.features(clips.wave, state(encoder.stages))

@@ -12,7 +12,7 @@ from vocable.layers.linear import Linear
 from vocable.layers.lstm import ResidualLSTM
 from vocable.layers.modules import in_dtype_of
 from vocable.layers.snake import Snake
-from vocable.layers.streaming import Chain, State, Tiled, even_pieces
+from vocable.layers.streaming import Chain, State, Tiled, even_pieces, goes_in_tiles
 from vocable.tokenizers.holitok.config import AHEAD, HoliTokSettings
 
 _STAGE_SLOPE, _UNIT_SLOPE = 0.2, 0.01
@@ -58,7 +58,7 @@ class Encoder(nn.Module):
     def features(self, wave: Tensor, state: State) -> Tensor:
         """[batch, time] to [batch, frames, channels]. A frame is there once its first sample is, and one must be."""
         frames, early = -(-wave.shape[1] // self.hop), len(self.stages) // 2
-        cached = wave.is_cpu and not self.stages.training  # The early stages are many steps of little work.
+        cached = wave.is_cpu and goes_in_tiles(self.stages)  # The early stages are many steps of little work.
         pieces = []
         for first, last in even_pieces(frames, _EARLY_SAMPLES / self.hop / len(wave) if cached else frames):
             x = in_dtype_of(self.stem, wave[:, first * self.hop : last * self.hop, None])
