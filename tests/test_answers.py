@@ -19,7 +19,7 @@ def pairs(tmp_path_factory):
     """Each word is answered by the next. The first two answers are recorded."""
     folder, rows = tmp_path_factory.mktemp("pairs"), []
     for number, word in enumerate(ENGLISH):
-        audio, (span,) = hum([number])
+        audio, (span,) = hum([number + 1])
         audio.save(folder / f"{number}.wav")
         rows.append({"audio": f"{number}.wav", "question": word, "words": [[*span, word]], "speaker": number % 2})
     for number, row in enumerate(rows):
@@ -42,7 +42,7 @@ def test_a_store_keeps_each_answer_beside_its_question(pairs, toy_store, tmp_pat
     assert (first.answer.texts, first.answer.tokens.words, third.answer.tokens) == (["café"], ("café",), None)
     assert torch.equal(first.answer.tokens.codes, second.tokens.codes)
     assert torch.equal(store[1].answer.tokens.codes, second.tokens.codes)
-    assert (first.tokens.steps, first.seconds, store.seconds[0]) == pytest.approx((3, 0.24, 0.56))
+    assert (first.tokens.steps, first.seconds, store.seconds[0]) == pytest.approx((4, 0.32, 0.72))
 
 
 def test_a_model_learns_to_answer_and_is_scored_from_audio(model, pairs, tmp_path):
@@ -53,16 +53,16 @@ def test_a_model_learns_to_answer_and_is_scored_from_audio(model, pairs, tmp_pat
 
 
 def test_an_answer_is_the_same_streamed_alone_and_in_a_batch(model):
-    clips = [hum([0])[0], hum([1])[0]]
+    clips = [hum([1])[0], hum([2])[0]]
     whole, pieces = model.answer(clips, seed=1)[1], list(model.stream_answer(clips[1], seed=1))
     assert (whole.question, whole.text, "".join(piece.text for piece in pieces)) == (None, "red", "red")
     streamed = torch.cat([piece.audio.samples for piece in pieces], 1)
     torch.testing.assert_close(streamed, whole.audio.samples, atol=1e-4, rtol=0)
-    assert whole.audio.seconds == pytest.approx(hum([2])[0].seconds, abs=0.17)
+    assert whole.audio.seconds == pytest.approx(hum([3])[0].seconds, abs=0.17)
 
 
 def test_what_a_model_of_frames_cannot_do_is_refused(model, run):
-    clip = hum([0])[0]
+    clip = hum([1])[0]
     for work, message in [
         (lambda: model.answer(clip, system="Be brief."), "Only a TASLM"),
         (lambda: model.answer(Audio(np.zeros(8000), 16000)), "only silence or noise"),
@@ -85,12 +85,12 @@ def test_written_answers_are_spoken_only_if_another_layout_taught_speech(pairs, 
 
     settings = {"layouts": {"qa": 1, "asr": 1}, "train.steps": 40, "train.log_every": 40}
     train_toy(tmp_path / "speaks", settings, data=[written, manifest])
-    answer = vocable.load(tmp_path / "speaks").answer(pairs.parent / "2.wav", hum([1])[0], max_tokens=3)
+    answer = vocable.load(tmp_path / "speaks").answer(pairs.parent / "2.wav", hum([2])[0], max_tokens=3)
     assert answer.question is not None and answer.audio.seconds > 0
 
 
 def test_a_run_without_qa_ignores_answers(pairs, train_toy, tmp_path):
-    train_toy(tmp_path, {"max_seconds": 0.5, "data.valid_share": 0}, data=pairs)
+    train_toy(tmp_path, {"max_seconds": 0.6, "data.valid_share": 0}, data=pairs)
     assert not any(example.answer for example in vocable.Store(tmp_path / "train-store"))
 
 
@@ -166,5 +166,5 @@ def test_speech_is_told_from_silence_noise_and_hum(speech):
     for name in ("digits", "lossless_16k", "llama_questions"):
         clips = [Audio.load(speech / name / row["audio"]) for row in read_rows(speech / name / "test.jsonl")[::5]]
         assert all(map(holds_speech, clips))
-        noisy = (clip.samples + torch.randn_like(clip.samples) * clip.samples.std() / 3 for clip in clips[:3])
-        assert all(holds_speech(Audio(samples, clips[0].sample_rate)) for samples in noisy)
+    noisy = (clip.samples.numpy() + rng.normal(0, clip.samples.std(), clip.samples.shape) for clip in clips[:5])
+    assert all(holds_speech(Audio(samples, 16000)) for samples in noisy)

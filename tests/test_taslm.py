@@ -163,12 +163,15 @@ def test_packed_equals_separate(model, heard):
 def test_cached_equals_teacher_forced(model, heard):
     """Teach the model what it generated: one uncached pass must give the same ids and codes."""
     prompt, bridge = material(model, heard[0]), Bridge(model.vocabulary, "en")
-    allowed = torch.tensor(model.vocabulary.exact_ids(" the cat then there")[:1] + model.vocabulary.exact_ids("s"))
-    bans = torch.full_like(model._bans, -torch.inf).index_fill(1, allowed, 0)  # so that there are several words
+    spaced = [model.vocabulary.exact_ids(word)[0] for word in (" the", " then")]
+    letters = [model.vocabulary.exact_ids(letter)[0] for letter in "aeiost"]
+    bans = torch.full((25, model.lm.backbone.vocabulary_size), -torch.inf)
+    for step, allowed in enumerate([spaced, letters, letters, spaced, spaced] * 5):  # words of one id and of three
+        bans[step, allowed] = 0
     generation = model._generation(1, 0.8)
-    generation._bans = bans
     output = generation.add(aligned(replace(prompt, then=Compose(bridge, 24))), 9)
-    while generation.engine.busy:
+    for own in bans:
+        generation._bans = own.expand(2, -1)
         generation.engine.advance()
 
     ids, words = iter(output.ids), []
@@ -181,23 +184,23 @@ def test_cached_equals_teacher_forced(model, heard):
     sequence = teach("aligned", replace(prompt, words=words, letters=[*map(bridge.letters, words)], speech=steps))
     with torch.no_grad():
         hidden = model.lm.hidden(pack([sequence]), Packing([len(sequence)], model.lm.device))
-        best = (model.lm.backbone.logits(hidden) + bans[0]).argmax(1)
+        best = (model.lm.backbone.logits(hidden[-26:-2]) + bans[:24]).argmax(1)
         noise, places = Noise([keyed(9)], [1], model.lm.device), list(sequence.speech_targets)[len(prompt.words) :]
         states = model.lm.for_head(hidden, pack([sequence]), torch.tensor(places))
         again = [model.lm.space.codes(model.lm.head.sample(state[None], noise, 0.8))[0] for state in states]
-    assert len(places) > 2 and best[-len(output.ids) - 2 : -2].tolist() == output.ids
+    assert len(places) > 2 and best.tolist() == output.ids
     torch.testing.assert_close(again, output.steps)
 
 
 def test_batch_equals_alone_and_the_seed_alone_fixes_the_result(model, heard, rows):
     texts = [row["text"] for row in rows[:2]]
-    for text, together in zip(texts, model.speak(texts, seed=3, temperature=2), strict=True):
+    for text, together in zip(texts, model.speak(texts, seed=3, temperature=10), strict=True):
         torch.manual_seed(len(text))
         torch.testing.assert_close(
-            together.samples, model.speak(text, seed=3, temperature=2).samples, atol=1e-4, rtol=0
+            together.samples, model.speak(text, seed=3, temperature=10).samples, atol=1e-4, rtol=0
         )
     if model.config.head != "flow":  # which starts out by ignoring its noise
-        assert not torch.equal(together.samples, model.speak(text, seed=4, temperature=2).samples)
+        assert not torch.equal(together.samples, model.speak(text, seed=4, temperature=10).samples)
     for tokens, together in zip(heard, model.answer(heard[:3], max_tokens=9), strict=False):
         alone = model.answer(tokens, max_tokens=9)
         assert (together.question, together.text, together.stop_reason) == (alone.question, alone.text, "length")

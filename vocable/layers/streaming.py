@@ -7,7 +7,6 @@ A streaming layer is called as `layer(x, state)` on x [batch, time, channels]. I
 import math
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 State = dict[Any, Any]
@@ -26,9 +25,9 @@ def even_pieces(steps: int, most: float) -> list[tuple[int, int]]:
     return [(steps * number // count, steps * (number + 1) // count) for number in range(count)]
 
 
-def goes_in_tiles(layer: nn.Module) -> bool:
-    """Whether `layer` may cut its input up to stay in a CPU's cache, and so needs a state that remembers."""
-    return not (layer.training or torch.is_grad_enabled())
+def goes_in_tiles(layer: nn.Module, x: Tensor, state: State) -> bool:
+    """Whether `layer` may cut `x` up to stay in a CPU's cache. Tiles hand their past on through the state."""
+    return x.is_cpu and not layer.training and not isinstance(state, Forgetful)
 
 
 class Chain(nn.ModuleList):
@@ -55,7 +54,7 @@ class Tiled(nn.Module):
         self.halo = halo + -halo % stride
 
     def forward(self, x: Tensor, state: State) -> Tensor:
-        if self.for_cache and not (x.is_cpu and goes_in_tiles(self)):
+        if self.for_cache and not goes_in_tiles(self, x, state):
             return self.layer(x, state)
         strides = -(-x.shape[1] // self.stride)
         tiles = even_pieces(strides, self.steps / self.stride / (max(1, len(x)) if self.for_cache else 1))

@@ -11,7 +11,7 @@ from vocable.devices import autocast, moved
 from vocable.errors import VocableError
 from vocable.layers.conv import Conv
 from vocable.layers.modules import within
-from vocable.layers.streaming import Forgetful, State, goes_in_tiles
+from vocable.layers.streaming import Forgetful
 from vocable.layers.weight_norm import normalise_weights
 from vocable.settings import bounded
 from vocable.tokenizers.holitok.guides import FramePupil, SpeakerPupil, Supervisor, Task
@@ -86,12 +86,9 @@ class Codec(nn.Module):
 
     def forward(self, clips: Clips) -> tuple[Tensor, Tensor, Tensor]:
         """The crops again, the latents that they come from, and the logarithm of those latents' deviation."""
-
-        def state(part: nn.Module) -> State:
-            return {} if goes_in_tiles(part) else Forgetful()
-
+        # Without tiles, each block runs once whatever the batch holds, as ZeRO-3 needs.
         encoder, decoder = self.encoder, self.decoder
-        x = encoder.features(clips.wave, state(encoder.stages))
+        x = encoder.features(clips.wave, Forgetful())
         valid = within(torch.tensor(clips.steps, device=x.device), x.shape[1])[:, :, None]
         x = latents = log_deviation = encoder.ahead.whole(x * valid)
         if not (self._new and clips.stage == AUTOENCODER):
@@ -102,7 +99,7 @@ class Codec(nn.Module):
             x = decoder.frames(latents, Forgetful())
         frames = clips.starts[:, None, None] + torch.arange(clips.crop, device=x.device)[:, None]
         x = decoder.ahead.whole(x * valid).take_along_dim(frames, 1)
-        return decoder.wave(x, state(decoder.stages)), latents, log_deviation
+        return decoder.wave(x, Forgetful()), latents, log_deviation
 
 
 class HoliTokLearning(nn.Module):

@@ -58,7 +58,7 @@ class Encoder(nn.Module):
     def features(self, wave: Tensor, state: State) -> Tensor:
         """[batch, time] to [batch, frames, channels]. A frame is there once its first sample is, and one must be."""
         frames, early = -(-wave.shape[1] // self.hop), len(self.stages) // 2
-        cached = wave.is_cpu and goes_in_tiles(self.stages)  # The early stages are many steps of little work.
+        cached = goes_in_tiles(self.stages, wave, state)  # The early stages are many steps of little work.
         pieces = []
         for first, last in even_pieces(frames, _EARLY_SAMPLES / self.hop / len(wave) if cached else frames):
             x = in_dtype_of(self.stem, wave[:, first * self.hop : last * self.hop, None])
