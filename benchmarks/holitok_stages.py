@@ -3,7 +3,7 @@
     python benchmarks/holitok_stages.py runs/holitok --train train.jsonl --test test.jsonl
 
 STOI is of the test set, decoded from the posterior's mean and from a sample. The probe is a logistic regression from
-one sampled, standardised frame to the phone at the frame's first sample, where its window ends. It is fitted on the
+one sampled, standardised frame to the phone at the frame's middle. It is fitted on the
 first clips of the training set, and scored on the test set. Both need `phones`.
 """
 
@@ -36,7 +36,7 @@ def labelled_frames(rows, encoded, frame_rate):
         for row, tokens in zip(rows, encoded, strict=True)
         for start, end, phone in row.phones
         for frame in range(tokens.steps)
-        if start <= frame / frame_rate < end
+        if start <= (frame + 0.5) / frame_rate < end
     ]
     return torch.stack([latent for latent, _ in pairs]), [phone for _, phone in pairs]
 

@@ -2,7 +2,7 @@
 # Critics would take most of its time, so it has none.
 recipe: holitok
 crop_seconds: 1
-clip_seconds: 6
+clip_seconds: 3.6
 codec:
   sample_rate: 16000
   width: 48
@@ -22,10 +22,10 @@ teachers:
   language_model: HuggingFaceTB/SmolLM2-135M-Instruct
   train_language_model: false
   pooled_frames: 4
-losses: {adversarial: 0, features: 0, frames: 40, flow_width: 32}
+losses: {adversarial: 0, features: 0, frames: 100, flow_width: 32}
 stages: {autoencoder: 3000, bottleneck: 300}
 train:
-  steps: 3700
+  steps: 3500
   batch_seconds: 8
   optimizer: muon
   lr: 4.0e-3

@@ -14,7 +14,7 @@ from vocable.layers.modules import within
 from vocable.layers.streaming import Forgetful
 from vocable.layers.weight_norm import normalise_weights
 from vocable.settings import bounded
-from vocable.tokenizers.holitok.guides import FramePupil, SpeakerPupil, Supervisor, Task
+from vocable.tokenizers.holitok.guides import FramePupil, Supervisor, Task
 from vocable.tokenizers.holitok.model import SEMANTIC, HoliTok
 from vocable.tokenizers.holitok.prior import Flow
 from vocable.tokenizers.losses.spectra import LogMelDistance
@@ -139,13 +139,16 @@ class HoliTokLearning(nn.Module):
         frames = [max(1, -(-length // hop)) for length in clips.lengths]
         own = [row[:count] for row, count in zip(latents, frames, strict=True)]
         waves = [row[: count * hop] for row, count in zip(clips.wave, frames, strict=True)]
+        crops = [
+            wave[hop * start :][: hop * clips.crop] for wave, start in zip(waves, clips.starts.tolist(), strict=True)
+        ]
         for name, guide in self.codec.guides.items():
             if isinstance(guide, Supervisor):
                 term = guide(latents, clips.steps, clips.tasks) / max(1, totals["answers"])
-            else:
-                assert isinstance(guide, FramePupil | SpeakerPupil)
-                count = "frames" if isinstance(guide, FramePupil) else "crops"
-                term = self._mean(guide(own, waves, self.sample_rate), clips, totals, count)
+            elif isinstance(guide, FramePupil):
+                term = self._mean(guide(own, waves, self.sample_rate), clips, totals, "frames")
+            else:  # A crop tells the teacher as much of a voice as the whole clip.
+                term = self._mean(guide(own, crops, self.sample_rate), clips, totals)
             terms[name] = getattr(self.losses, name) * term
         return terms
 
