@@ -15,7 +15,7 @@ from timing import best_times
 
 import vocable
 from vocable.data.manifest import read_manifest
-from vocable.pipelines.model import Speech
+from vocable.pipelines.model.results import Speech
 
 
 def main() -> None:

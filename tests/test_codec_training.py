@@ -12,11 +12,11 @@ from torchaudio.transforms import MelSpectrogram
 
 import vocable
 from vocable import Audio, VocableError
-from vocable.data.crops import characters_within, label_shares
+from vocable.data.crops import characters_within, label_shares, read_crop
 from vocable.data.sampling import Sampler, Subset
 from vocable.layers.codebooks import LearningQuantizer
 from vocable.layers.conv import elu
-from vocable.pipelines.codec_recipe import CodecRecipe, _crop
+from vocable.pipelines.codec_recipe import CodecRecipe
 from vocable.ranks import Ranks
 from vocable.text import time_characters
 from vocable.tokenizers.losses.balancer import Balancer
@@ -46,7 +46,7 @@ def test_a_crop_is_the_recordings_own_samples(waves):
     for row, example in enumerate(store):
         first, count = rng.integers(example.tokens.num_samples), rng.integers(1, 9000)
         whole = example.tokens.latents.flatten()[: example.tokens.num_samples]
-        assert torch.equal(_crop(store, row, first, count, 320)[1], whole[first : first + count])
+        assert torch.equal(read_crop(store, row, first, count)[1], whole[first : first + count])
 
 
 def test_given_characters_are_folded_like_aligned_ones(manifest, tmp_path):

@@ -236,7 +236,7 @@ def test_a_donor_gives_the_chosen_words_their_codes(parallel, rows, monkeypatch,
     monkeypatch.setattr(parallel, "decode_timed", lambda given, *rest: spoken.append(given) or decode(given, *rest))
     edited = vocable.edit(parallel, audio, text, donor=donor, words="2", resynthesize=resynthesize)
     assert [span["new"] for span in edited.spans] == [own.words[1]] and edited.audio.sample_rate == 16000
-    assert torch.equal(spoken[0].codes[:3], torch.stack([own.codes[0], theirs.codes[1], own.codes[2]]))
+    assert torch.equal(spoken[0].latents[:3], torch.stack([own.latents[0], theirs.latents[1], own.latents[2]]))
 
 
 def test_mistaken_edits_are_refused(parallel, rows, past):
@@ -252,11 +252,11 @@ def test_mistaken_edits_are_refused(parallel, rows, past):
         ({"replace": (text, "")}, "leaves no word"),
         ({"replace": ("turned", "???")}, "nothing to speak"),
         ({"audio": Audio(0.05 * np.random.default_rng(0).normal(size=32000), 16000), "text": None}, "No words were"),
-        ({"tokenizer": past}, "editing needs words"),
+        ({"editor": past}, "editing needs words"),
         ({"audio": Audio(torch.zeros(16000), 16000), "text": None}, "No words were heard"),
     ]:
         with pytest.raises(VocableError, match=message):
-            vocable.edit(**{"tokenizer": parallel, "audio": audio, "text": text} | options)
+            vocable.edit(**{"editor": parallel, "audio": audio, "text": text} | options)
 
 
 def test_evaluation_scores_timing_and_not_samples(parallel, rows, tmp_path):

@@ -141,10 +141,10 @@ def test_mfu_counts_the_operations_that_torch_does(train_toy, tmp_path, monkeypa
 def test_corpora_are_mixed_by_weight(train_toy, toy_store, tmp_path, monkeypatch):
     batch, heard = LanguageModelRecipe.batch, [0.0, 0.0]
 
-    def listen(recipe, picks, step):
+    def listen(recipe, picks, step, stage):
         for pick in picks if step else []:
             heard[pick.source] += pick.seconds
-        return batch(recipe, picks, step)
+        return batch(recipe, picks, step, stage)
 
     monkeypatch.setattr(LanguageModelRecipe, "batch", listen)
     data = [toy_store.folder, make_corpus(tmp_path, ("zoo", "red"), clips=3, seed=1)]
