@@ -31,7 +31,7 @@ _SLOTS = {
 }
 _SHAPES = ("{who} {did} {many} {kind} {things} {when}.", "{when}, {who} {did} {many} {kind} {things}.")
 _MODEL_SENTENCES = 150
-_QUESTION = "Which day comes after Monday?"
+_QUESTION = "How many legs does a spider have?"
 
 
 def demo(
