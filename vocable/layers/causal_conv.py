@@ -26,7 +26,7 @@ class DilatedConv(Conv):
         self._span = 6 if kernel <= 3 else max(2 * kernel - 4, 26 if channels <= _WIDEST_FOR_LONG_BLOCKS else 14)
 
     def forward(self, x: Tensor, state: State, onto: Tensor | None = None) -> Tensor:
-        """The result is added to `onto`, in the same pass where that is possible."""
+        """The result is added to `onto`."""
         (batch, time, channels), reach = x.shape, (self.kernel - 1) * self.dilation
         block = (self._span - self.kernel + 1) * self.dilation
         large = (
@@ -34,22 +34,18 @@ class DilatedConv(Conv):
             and batch * time * self.dilation >= _FEWEST_BLOCKS * block
             and time >= 2 * block
         )
-        if large and not self.training and cpu_inference(x):
-            return self._in_blocks(with_past(self, x, state, reach, filler=-time % block), time, onto)
-        x = with_past(self, x, state, reach)
-        if self.training or torch.is_grad_enabled():
+        in_blocks = large and not self.training and cpu_inference(x)
+        x = with_past(self, x, state, reach, filler=-time % block if in_blocks else 0)
+        if in_blocks:
+            weight = self._transformed_weight()
+            result = convolve(x, weight, self.linear.bias, self.kernel, self._span, self.dilation)[:, :time]
+        elif self.training or torch.is_grad_enabled():
             self._transformed, result = None, self._natively(x, self.dilation)
         # A stream's few steps would not repay packing the weight, and cuDNN would round fp32 to TF32.
         elif time > channels if x.is_cpu else x.dtype != torch.float32:
             result = self._natively(x, self.dilation)
         else:
             result = self.linear(x.unfold(1, reach + 1, 1)[..., :: self.dilation].mT.flatten(2))
-        return result if onto is None else result.add_(onto)
-
-    def _in_blocks(self, x: Tensor, time: int, onto: Tensor | None) -> Tensor:
-        result = convolve(x, self._transformed_weight(), self.linear.bias, self.kernel, self._span, self.dilation)[
-            :, :time
-        ]
         return result if onto is None else result.add_(onto)
 
     def _transformed_weight(self) -> Tensor:

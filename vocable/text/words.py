@@ -13,7 +13,7 @@ SYMBOL = r"[\p{Sc}+=&%@#<>×÷±°§‰№＋＝＆％]"
 SPOKEN = regex.compile(rf"[\p{{L}}\p{{M}}\p{{N}}{SYMBOL}--\p{{Variation_Selector}}]", regex.V1)
 
 _OPENING = regex.compile(r"[\p{Ps}\p{Pi}¿¡]")
-_SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\W*$")
+SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\W*$")
 _ABBREVIATION = regex.compile(r"(?:\b(?:\p{Lu}|Mrs?|Ms|Dr|St|Mt|vs|e\.g|i\.e)|\n\d+)\.$")
 # Letters and digits that stay together amid a script without spaces.
 _RUN = r"[\p{Latin}\p{Cyrillic}\p{Greek}\p{Hangul}\d]"
@@ -62,7 +62,7 @@ def split_words(text: str, language: str) -> list[str]:
 
 def ends_sentence(word: str) -> bool:
     """Whether a word closes a sentence. An initial, a title or the number of a list's item does not."""
-    return bool(_SENTENCE_END.search(word)) and not _ABBREVIATION.search(word)
+    return bool(SENTENCE_END.search(word)) and not _ABBREVIATION.search(word)
 
 
 def join_words(words: Sequence[str], language: str) -> str:

@@ -12,6 +12,7 @@ from vocable.errors import VocableError
 from vocable.layers.codebooks import LearningQuantizer
 from vocable.layers.conv import Conv
 from vocable.layers.modules import within
+from vocable.layers.start import start_convolutions
 from vocable.layers.streaming import Forgetful, State
 from vocable.layers.weight_norm import normalise_weights
 from vocable.ranks import Ranks
@@ -21,8 +22,6 @@ from vocable.tokenizers.losses.critics import SpectrogramCritics, adversarial_lo
 from vocable.tokenizers.losses.spectra import MelDistance
 from vocable.tokenizers.past.heads import CharacterHead, PhoneHead
 from vocable.tokenizers.past.model import Past
-
-_SPEECH_LEVEL = 0.06  # a usual root mean square
 
 
 @dataclass
@@ -65,16 +64,7 @@ class Crops:
 
 
 def start_afresh(past: Past) -> None:
-    """Give the convolutions weights that carry speech through at about unit size.
-
-    Under torch's own, each layer shrinks it and adds a bias, and thousands of steps go on undoing that.
-    """
-    convs = [module for module in past.modules() if isinstance(module, Conv)]
-    for conv in convs:
-        gain = 1 / _SPEECH_LEVEL / 2 if conv is convs[0] else _SPEECH_LEVEL / 2 if conv is convs[-1] else 1
-        gain *= 0.5 if conv.kernel == 1 else 1  # the last of a residual branch
-        nn.init.normal_(conv.linear.weight, std=gain / conv.linear.in_features**0.5)
-        nn.init.zeros_(conv.linear.bias)
+    start_convolutions(past, lambda _, conv: 0.5 if conv.kernel == 1 else 1)  # the last of a residual branch
 
 
 class Codec(nn.Module):

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import regex
 
 from vocable.pretrained.listening import WINDOW_SECONDS
+from vocable.text.words import SENTENCE_END
 
 _MARGIN_SECONDS = 0.5  # of a pause, that a window takes beside its words
 _PHRASE_WORDS = 40
-_STOPS = regex.compile(r"\p{Sentence_Terminal}\W*$"), regex.compile(r"\p{P}\W*$")
+_STOPS = SENTENCE_END, regex.compile(r"\p{P}\W*$")
 
 
 def word_windows(
