@@ -145,7 +145,7 @@ def test_settings_that_cannot_work_are_refused_before_any_work(manifest, teacher
 def test_a_teacher_that_is_cut_gives_the_whole_models_layer(teachers, layer):
     wave = hum([0, 1])[0].samples[0]
     states = AutoModel.from_pretrained(teachers["frames"])(wave[None], output_hidden_states=True).hidden_states
-    torch.testing.assert_close(Teacher(teachers["frames"], "teacher", layer)([wave], 16000)[0], states[layer][0])
+    torch.testing.assert_close(Teacher(teachers["frames"], "teacher", layer)(wave, 16000), states[layer][0])
 
 
 def test_the_flow_is_causal_keeps_volume_and_gives_the_gaussians_divergence():

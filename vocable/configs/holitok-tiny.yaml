@@ -16,16 +16,17 @@ codec:
 semantic: {width: 96, layers: 2, heads: 2, hidden: 256}
 teachers:
   frames: facebook/wav2vec2-base-960h
-  frame_layer: 6
+  frame_layer: 8
   speaker: facebook/wav2vec2-base-960h
   speaker_layer: 0
   language_model: HuggingFaceTB/SmolLM2-135M-Instruct
   train_language_model: false
   pooled_frames: 4
+  supervised_share: 0.2
 losses: {adversarial: 0, features: 0, frames: 100, flow_width: 32}
 stages: {autoencoder: 3000, bottleneck: 300}
 train:
-  steps: 3500
+  steps: 4500
   batch_seconds: 8
   optimizer: muon
   lr: 4.0e-3

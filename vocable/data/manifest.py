@@ -14,7 +14,7 @@ from vocable.errors import VocableError
 from vocable.text import language_tag
 
 MAX_LINE_CHARACTERS = 4_000_000
-LABELS = ("emotion", "caption")
+LABELS = ("emotion", "caption", "style")
 
 _FOREIGN_LETTER = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
 _LATIN_LETTER = regex.compile(r"\p{Latin}")

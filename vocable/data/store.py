@@ -61,7 +61,7 @@ class Example:
     characters: Sequence[Timed] = ()
     phones: Sequence[Timed] = ()
     answer: Reply | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)  # its emotion and its caption
+    labels: Mapping[str, str] = field(default_factory=dict)  # its emotion, caption and style
 
     @property
     def texts(self) -> list[str]:

@@ -1,7 +1,7 @@
 """The recipe that trains HoliTok on a store of samples: three stages, each with the critics' update and the codec's."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -93,13 +93,21 @@ class HoliTokRecipe:
         name, hop, crop = str(self.stages[stage].name), self._hop, self._crop
         most = max(crop, int(self._config.clip_seconds * self._rate) // hop) if name == JOINT else crop
         pieces, starts, noises, tasks = [], [], [], []
+        keys: list[Hashable] = []
         for row, pick in enumerate(picks):
             store = (self.data.training if step else self.data.validation)[pick.source].store
             rng = keyed(self._config.train.seed, step, store.keys[pick.row], pick.source, pick.draw)
             spare = round(float(store.seconds[pick.row]) * self._rate) - most * hop
+            first, sign = int(rng.integers(max(0, spare) + 1)), float(rng.choice([-1, 1]))
+            if name == JOINT:  # Long recordings are cut at fixed places, so that what the teachers say can be kept.
+                first, sign = (
+                    min(max(0, spare), most * hop * int(rng.integers(-(-max(0, spare) // (most * hop)) + 1))),
+                    1,
+                )
             # The frame after a crop is read too, as it holds the crop's last sound.
-            example, piece = read_crop(store, pick.row, int(rng.integers(max(0, spare) + 1)), most * hop + 1)
-            pieces.append(piece * float(rng.choice([-1, 1])))
+            example, piece = read_crop(store, pick.row, first, most * hop + 1)
+            pieces.append(sign * piece)
+            keys.append((bool(step), pick.source, pick.row, first))
             starts.append(int(rng.integers(max(0, min(most, -(-len(piece) // hop)) - crop) + 1)))
             noises.append(rng.standard_normal((most + 1, self._config.codec.width), np.float32))
             tasks += self._tasks(row, example, rng) if name == JOINT and spare <= 0 else []
@@ -111,7 +119,9 @@ class HoliTokRecipe:
             wave[row, : len(piece)], noise[row] = piece, torch.from_numpy(noises[row][:frames])
         counts = {"crops": len(picks), "steps": sum(steps), "frames": sum(steps) - len(picks)}
         counts["answers"] = sum(len(task.answer) for task in tasks)
-        return Clips(name, wave, lengths, steps, torch.tensor(starts or [0]), crop, noise, tasks, dict(counts))
+        return Clips(
+            name, wave, lengths, steps, torch.tensor(starts or [0]), crop, noise, tasks, keys or [None], dict(counts)
+        )
 
     def measure(self, module: HoliTokLearning, batch: Clips, totals: Mapping[str, float]) -> dict[str, Tensor]:
         """The stage's own losses, without the critics'."""
@@ -129,7 +139,7 @@ class HoliTokRecipe:
     def _tasks(self, row: int, example: Example, rng: np.random.Generator) -> list[Task]:
         """One of those that the example has an answer to."""
         answers = {name: text for name, text in ({"text": example.text} | dict(example.labels)).items() if text}
-        if not (self._vocabulary and answers):
+        if not (self._vocabulary and answers and rng.random() < self._config.teachers.supervised_share):
             return []
         name, vocabulary = list(answers)[rng.integers(len(answers))], self._vocabulary
         answer = [*vocabulary.exact_ids(f" {answers[name]}"), vocabulary.end_id]

@@ -14,22 +14,23 @@ _LEAD_SECONDS = 0.16
 
 
 class Reader:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, voice: str = _VOICE) -> None:
         piper = import_extra("piper", "demo", "The demo")
         # The voice draws its noise inside the network.
         import_extra("onnxruntime", "demo", "The demo").set_seed(seed % 2**31)
         with fetching("voice", _REPOSITORY):
-            weights, config = (hf_hub_download(_REPOSITORY, name) for name in (_VOICE, f"{_VOICE}.json"))
+            weights, config = (hf_hub_download(_REPOSITORY, name) for name in (voice, f"{voice}.json"))
         self._voice = piper.PiperVoice.load(weights, config, include_alignments=True)
+        self._settings = piper.SynthesisConfig
 
     def can_time(self, sentence: str) -> bool:
         """Whether each written word is one spoken word. Piper runs some together, such as "in the"."""
         spoken = self._voice.phonemize(sentence)
         return len(spoken) == 1 and len("".join(spoken[0]).split()) == len(sentence.split())
 
-    def read(self, sentence: str) -> tuple[Audio, list[tuple[float, float, str]]]:
-        """A sentence that `can_time` accepts, and the start and end of each word in seconds."""
-        (chunk,) = self._voice.synthesize(sentence, include_alignments=True)
+    def read(self, sentence: str, length: float = 1.0) -> tuple[Audio, list[tuple[float, float, str]]]:
+        """A sentence that `can_time` accepts, at `length` times its usual one, and each word's times in seconds."""
+        (chunk,) = self._voice.synthesize(sentence, self._settings(length_scale=length), include_alignments=True)
         samples = lead = round(_LEAD_SECONDS * chunk.sample_rate)
         starts = [lead / chunk.sample_rate]
         for phoneme in chunk.phoneme_alignments:

@@ -1,6 +1,5 @@
 """Frozen speech models whose view of a recording a tokenizer learns to share."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -39,13 +38,10 @@ class Teacher(nn.Module):
             encoder.layers = encoder.layers[:layer]
 
     @torch.no_grad()
-    def forward(self, waves: Sequence[Tensor], sample_rate: int) -> list[Tensor]:
-        """[frames, width] or [1, width] for each wave. They go one by one, as padding changes some of these models."""
-        results = []
-        for wave in waves:
-            wave = resample(wave.float(), sample_rate, self.rate)
-            wave = F.layer_norm(wave, wave.shape, eps=1e-7) if self._normalises else wave
-            with torch.random.fork_rng(devices=[]):  # It draws for layer drop even when it is not training.
-                output = self.model(F.pad(wave, (0, max(0, round(_SHORTEST_SECONDS * self.rate) - len(wave))))[None])
-            results.append((output.embeddings if self._layer is None else output.last_hidden_state[0]).float())
-        return results
+    def forward(self, wave: Tensor, sample_rate: int) -> Tensor:
+        """[frames, width] or [1, width]. Waves go one by one, as padding changes some of these models."""
+        wave = resample(wave.float(), sample_rate, self.rate)
+        wave = F.layer_norm(wave, wave.shape, eps=1e-7) if self._normalises else wave
+        with torch.random.fork_rng(devices=[]):  # It draws for layer drop even when it is not training.
+            output = self.model(F.pad(wave, (0, max(0, round(_SHORTEST_SECONDS * self.rate) - len(wave))))[None])
+        return (output.embeddings if self._layer is None else output.last_hidden_state[0]).float()

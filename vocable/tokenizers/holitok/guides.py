@@ -1,6 +1,6 @@
 """What guides the latents in the third stage: two teachers to agree with, and a language model to answer for."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +14,8 @@ from vocable.settings import bounded
 from vocable.tokenizers.holitok.semantic import SemanticEncoder
 
 # What the language model is asked, by the manifest's field that holds the answer.
-PROMPTS = {"text": "\nTranscript:", "emotion": "\nEmotion:", "caption": "\nDescription:"}
+PROMPTS = {"text": "\nTranscript:", "emotion": "\nEmotion:", "caption": "\nDescription:", "style": "\nStyle:"}
+_KEPT_BYTES = 1 << 30
 
 
 @dataclass
@@ -26,6 +27,7 @@ class TeacherConfig:
     language_model: str = "Qwen/Qwen2.5-0.5B"
     train_language_model: bool = True
     pooled_frames: int = bounded(1, 1, 64)
+    supervised_share: float = bounded(1.0, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -37,32 +39,48 @@ class Task:
     answer: list[int]
 
 
+@dataclass(frozen=True)
+class Heard:
+    """A clip for the teachers. Equal keys mean equal samples."""
+
+    key: Hashable
+    wave: Tensor
+    sample_rate: int
+
+
 class _Pupil(nn.Module):
     """A linear head on the latents. Its teacher stands behind a function, and so is not copied, sharded or saved."""
 
     def __init__(self, width: int, teacher: Teacher) -> None:
         super().__init__()
         self.head, self._teacher = nn.Linear(width, teacher.width), lambda: teacher
+        self._kept: dict[Hashable, Tensor] = {}
+        self._room = _KEPT_BYTES
 
-    def lessons(self, waves: Sequence[Tensor], sample_rate: int) -> list[Tensor]:
-        return self._teacher().to(waves[0].device)(waves, sample_rate)
+    def lesson(self, clip: Heard, frames: int) -> Tensor:
+        """The teacher's states in `frames` means. They cost more than a small codec's step, so the first are kept."""
+        if clip.key in self._kept:
+            return self._kept[clip.key].to(clip.wave.device)
+        states = self._teacher().to(clip.wave.device)(clip.wave, clip.sample_rate)
+        states = F.adaptive_avg_pool1d(states.T, frames).T
+        if states.nbytes <= self._room:
+            self._kept[clip.key], self._room = states.cpu(), self._room - states.nbytes
+        return states
 
 
 class FramePupil(_Pupil):
-    def forward(self, latents: Sequence[Tensor], waves: Sequence[Tensor], sample_rate: int) -> Tensor:
+    def forward(self, latents: Sequence[Tensor], clips: Sequence[Heard]) -> Tensor:
         """For each clip, the sum over its frames of one minus the cosine to the teacher's states at our rate."""
-        losses = []
-        for own, states in zip(latents, self.lessons(waves, sample_rate), strict=True):
-            wanted = F.adaptive_avg_pool1d(states.T, len(own)).T
-            losses.append((1 - F.cosine_similarity(self.head(own).float(), wanted, 1)).sum())
-        return torch.stack(losses)
+        pairs = zip(latents, clips, strict=True)
+        cosines = [F.cosine_similarity(self.head(own).float(), self.lesson(clip, len(own)), 1) for own, clip in pairs]
+        return torch.stack([(1 - each).sum() for each in cosines])
 
 
 class SpeakerPupil(_Pupil):
-    def forward(self, latents: Sequence[Tensor], waves: Sequence[Tensor], sample_rate: int) -> Tensor:
+    def forward(self, latents: Sequence[Tensor], clips: Sequence[Heard]) -> Tensor:
         """For each clip, one minus the cosine of the two means."""
-        ours, theirs = (torch.stack([x.mean(0) for x in side]) for side in (latents, self.lessons(waves, sample_rate)))
-        return 1 - F.cosine_similarity(self.head(ours).float(), theirs, 1)
+        ours = self.head(torch.stack([own.mean(0) for own in latents])).float()
+        return 1 - F.cosine_similarity(ours, torch.cat([self.lesson(clip, 1) for clip in clips]), 1)
 
 
 class Supervisor(nn.Module):

@@ -1,7 +1,7 @@
 """HoliTok as it trains: the codec with its prior and guides, its critics, and the losses of the three stages."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 import torch
@@ -14,7 +14,7 @@ from vocable.layers.modules import within
 from vocable.layers.streaming import Forgetful
 from vocable.layers.weight_norm import normalise_weights
 from vocable.settings import bounded
-from vocable.tokenizers.holitok.guides import FramePupil, Supervisor, Task
+from vocable.tokenizers.holitok.guides import FramePupil, Heard, Supervisor, Task
 from vocable.tokenizers.holitok.model import SEMANTIC, HoliTok
 from vocable.tokenizers.holitok.prior import Flow
 from vocable.tokenizers.losses.spectra import LogMelDistance
@@ -59,6 +59,7 @@ class Clips:
     crop: int
     noise: Tensor  # [batch, frames, width]
     tasks: list[Task]
+    keys: list[Hashable]  # in the third stage, equal for rows with the same samples
     counts: dict[str, float]
 
 
@@ -138,17 +139,16 @@ class HoliTokLearning(nn.Module):
         hop, terms = self.codec.hop, {}
         frames = [max(1, -(-length // hop)) for length in clips.lengths]
         own = [row[:count] for row, count in zip(latents, frames, strict=True)]
-        waves = [row[: count * hop] for row, count in zip(clips.wave, frames, strict=True)]
-        crops = [
-            wave[hop * start :][: hop * clips.crop] for wave, start in zip(waves, clips.starts.tolist(), strict=True)
-        ]
+        rows = zip(clips.keys, clips.wave, frames, strict=True)
+        heard = [Heard(key, wave[: count * hop], self.sample_rate) for key, wave, count in rows]
         for name, guide in self.codec.guides.items():
             if isinstance(guide, Supervisor):
                 term = guide(latents, clips.steps, clips.tasks) / max(1, totals["answers"])
             elif isinstance(guide, FramePupil):
-                term = self._mean(guide(own, waves, self.sample_rate), clips, totals, "frames")
-            else:  # A crop tells the teacher as much of a voice as the whole clip.
-                term = self._mean(guide(own, crops, self.sample_rate), clips, totals)
+                term = self._mean(guide(own, heard), clips, totals, "frames")
+            else:  # A crop's length tells the teacher as much of a voice as the whole clip.
+                middles = [replace(clip, wave=_middle(clip.wave, hop * clips.crop)) for clip in heard]
+                term = self._mean(guide(own, middles), clips, totals)
             terms[name] = getattr(self.losses, name) * term
         return terms
 
@@ -165,3 +165,7 @@ class HoliTokLearning(nn.Module):
 
     def _here(self, clips: Clips) -> Clips:
         return moved(clips, next(self.mel.buffers()).device)
+
+
+def _middle(wave: Tensor, count: int) -> Tensor:
+    return wave[max(0, len(wave) - count) // 2 :][:count]
