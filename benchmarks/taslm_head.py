@@ -14,7 +14,7 @@ import json
 import torch
 
 import vocable
-from vocable.layers.packing import Packing
+from vocable.layers.packing import Packing, count_within
 from vocable.lm.layouts import spoken_turn, teach
 from vocable.lm.sequence import pack
 from vocable.metrics.bootstrap import ratio_interval
@@ -43,7 +43,9 @@ def model_errors(model, examples, fused, hinted, targets):
     fused, hinted = packed(fused), packed(hinted)
     hidden = model.lm.hidden(fused, Packing(fused.lengths, model.lm.device))
     hidden = model.lm.for_head(hidden, hinted, hinted.speech_targets[0])
-    return (-model.lm.head.score(hidden, torch.cat(targets))).split(list(map(len, targets)))
+    return (-model.lm.head.score(hidden, torch.cat(targets), count_within(list(map(len, targets))))).split(
+        list(map(len, targets))
+    )
 
 
 def measure(model, train, test):

@@ -29,6 +29,17 @@ MICRO = {
     "data.valid_share": 0.2,
     "train": {"steps": 4, "batch_seconds": 4, "warmup_steps": 0, "lr": 0.01, "log_every": 1, "tensorboard": False},
 }
+DIT = {
+    "flow": {"network": "dit", "predicts": "velocity", "layers": 2, "heads": 2, "window": 3, "draws": 2},
+    "flow.width": 32,
+    "flow.steps": 3,
+    "flow.history_noise": 0.1,
+    "flow.unconditioned": 0.2,
+    "flow.guidance": 1.2,
+    "flow.solver": "midpoint",
+    "adapter": {"kind": "patch", "layers": 1, "width": 16, "heads": 2},
+    "ctc.weight": 0.3,
+}
 MICRO_CODEC = {
     "codec": {"filters": 2, "width": 8, "levels": 3, "codebook_size": 16},
     "codec.transformer": {"width": 16, "depth": 2, "heads": 2, "hidden": 24, "window": 16, "overlap": 4},

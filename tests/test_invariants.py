@@ -8,11 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from corpus import hum, read_rows, train_micro
+from corpus import DIT, hum, read_rows, train_micro
 from safetensors.torch import load_file
 
 import vocable
+from vocable.diffusion_head.dit import Past
 from vocable.layers.packing import Packing
+from vocable.lm.ctc import Prefix
 from vocable.lm.layouts import LAYOUTS, SPEAKING, Material, teach
 from vocable.lm.parts import Speak
 from vocable.lm.sequence import pack
@@ -21,6 +23,8 @@ from vocable.training.monitor import Monitor
 
 HEADS = {
     "flow": {"head": "flow", "flow.draws": 2},
+    "dit": DIT,
+    "dit-patches": DIT | {"speech.patch_ms": 160, "layouts.interleaved": 0, "flow.solver": "euler"},
     "gaussian": {"head": "gaussian"},
     "gaussian-postnet": {"head": "gaussian", "gaussian.postnet_layers": 2, "train.optimizer": "adamw"},
     "codes": {"head": "codes", "codes.train_codebooks": True},
@@ -36,7 +40,7 @@ every_layout = pytest.mark.parametrize("layout", FRAME_LAYOUTS)
 
 @pytest.fixture(scope="module", params=HEADS)
 def settings(request):
-    return HEADS[request.param] | EVERY_LAYOUT
+    return EVERY_LAYOUT | HEADS[request.param]
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +71,11 @@ def generate(model, layout, materials, **options):
     return model.generate([LAYOUTS[layout](material) for material in materials], **options)
 
 
+def skip_if_untrained(model, layout):
+    if layout not in model.layouts:
+        pytest.skip("A model with patches has no interleaved layout.")
+
+
 def assert_same(one, other):
     assert (one.ids, one.stop_reason) == (other.ids, other.stop_reason)
     torch.testing.assert_close(one.steps, other.steps, atol=1e-4, rtol=1e-4)
@@ -85,13 +94,14 @@ def test_rows_that_join_a_running_batch_equal_alone(model, store, monkeypatch):
         list(LAYOUTS[layout](each)) for layout in FRAME_LAYOUTS for each in list(requests(model, store, layout))[:2]
     ]
     alone = [model.generate([script])[0] for script in scripts]
-    monkeypatch.setattr("vocable.pipelines.model.base._ROWS", 3)
+    monkeypatch.setattr("vocable.pipelines.model.base.ROWS", 3)
     for together, expected in zip(model.generate(scripts), alone, strict=True):
         assert_same(together, expected)
 
 
 @pytest.mark.parametrize("layout", SPEAKING)
 def test_stream_equals_whole(model, layout):
+    skip_if_untrained(model, layout)
     options = {"voice": hum([1, 2])[0], "seed": 3, "layout": layout}
     whole, chunks = model.speak(TEXTS[3], **options), list(model.stream(TEXTS[3], **options))
     assert len(chunks) > 1
@@ -136,13 +146,22 @@ def test_cached_equals_teacher_forced(model, store, layout):
         hidden = model.lm.hidden(pack([sequence]), Packing([len(sequence)], model.lm.device))
         if layout in WRITING:
             writable = torch.tensor(model.vocabulary.writable)
-            best = writable[model.lm.backbone.logits(hidden[list(sequence.text_targets)])[:, writable].argmax(-1)]
+            logits = model.lm.backbone.logits(hidden[list(sequence.text_targets)])
+            for heard in sequence.transcripts if model.lm.ctc else ():
+                prefix, share = Prefix(model.lm.ctc(hidden[heard.start :][: heard.positions])), model.config.ctc.share
+                for row, written in zip(logits, sequence.text_targets.values(), strict=True):
+                    row.copy_((1 - share) * row + share * prefix.scores())
+                    prefix.add(written)
+            best = writable[logits[:, writable].argmax(-1)]
             expected = list(sequence.text_targets.values())[: None if output.stop_reason == "stop" else -1]
             assert best.tolist()[: len(expected)] == expected
         else:
             noise = Noise([keyed(9)], [1], model.lm.device)
             head = model.lm.head
-            again = [head.sample(hidden[[place]], noise, head.temperature)[0] for place in sequence.speech_targets]
+            again = [
+                head.sample(hidden[[place]], noise, head.temperature, [Past(output.steps[:number])])[0]
+                for number, place in enumerate(sequence.speech_targets)
+            ]
             torch.testing.assert_close(again, output.steps, atol=1e-4, rtol=1e-4)
 
 
@@ -182,6 +201,7 @@ def test_generation_ends_and_says_why(model, store, layout, monkeypatch):
     never = torch.zeros(model.vocabulary.size).index_fill(0, torch.tensor(model.vocabulary.end_id), -torch.inf)
     logits = model.lm.backbone.logits
     monkeypatch.setattr(model.lm, "stop_logits", lambda hidden: torch.full((len(hidden),), -50.0))
+    monkeypatch.setattr(model.config.ctc, "share", 0)  # CTC would end a transcript that no longer fits its recording.
     monkeypatch.setattr(model.lm.backbone, "logits", lambda hidden: logits(hidden) + never)
     short, long = generate(model, layout, list(requests(model, store, layout))[:2])
     assert short.stop_reason == long.stop_reason == "length"
@@ -191,8 +211,9 @@ def test_generation_ends_and_says_why(model, store, layout, monkeypatch):
 
 @pytest.mark.parametrize("layout", SPEAKING)
 def test_an_eager_stop_head_still_speaks_every_word(model, layout, monkeypatch):
+    skip_if_untrained(model, layout)
     monkeypatch.setattr(model.lm, "stop_logits", lambda hidden: torch.full((len(hidden),), 50.0))
-    short, long = model.speak(["red", " ".join(["red"] * 12)], layout=layout)
+    short, long = model.speak(["red", " ".join(["red"] * 24)], layout=layout)
     assert short.stop_reason == "stop"
     assert 0 < 4 * short.seconds < long.seconds
 

@@ -17,6 +17,7 @@ class Cache:
         self.device = device
         self.lengths = [0] * slots
         self._layers: dict[Hashable, Tensor] = {}
+        self.second: Cache | None = None  # for `Packing.beside`
 
     def extend(self, slots: Sequence[int], lengths: Sequence[int]) -> Packing:
         """Make room for `lengths` new positions in `slots`. Attending through the result writes them."""
@@ -30,6 +31,8 @@ class Cache:
             # Masking alone would let a NaN left by one row reach the next.
             layer[:, slot, :, : self.lengths[slot]] = 0
         self.lengths[slot] = 0
+        if self.second:
+            self.second.release(slot)
 
     def layer(self, name: Hashable, like: Tensor) -> Tensor:
         """Keys and values, [2, slots, heads, capacity, width]. The capacity doubles when a row outgrows it."""
@@ -48,7 +51,7 @@ class _Extension(Packing):
 
     def __init__(self, cache: Cache, slots: Sequence[int], starts: Sequence[int], lengths: Sequence[int]) -> None:
         super().__init__(lengths, cache.device, rows=slots)
-        self._cache, self._keys = cache, max(cache.lengths)
+        self._cache, self._slots, self._keys = cache, slots, max(cache.lengths)
         first = torch.zeros(self._shape[0], dtype=torch.long).index_put((torch.tensor(slots),), torch.tensor(starts))
         first = first.to(cache.device)
         self.positions = self.positions + first[self._rows]
@@ -56,8 +59,16 @@ class _Extension(Packing):
         self._masks: dict[int | None, Tensor] = {}
 
     def attend(
-        self, layer: Hashable, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        self,
+        layer: Hashable,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float | None = None,
+        window: int | None = None,
     ) -> Tensor:
+        if not len(query):
+            return query
         stored = self._cache.layer(layer, value)
         stored[0, self._rows, :, self.positions] = key.to(value.dtype)
         stored[1, self._rows, :, self.positions] = value
@@ -68,6 +79,11 @@ class _Extension(Packing):
         return self._unpad(
             F.scaled_dot_product_attention(self._pad(query), keys, values, mask, scale=scale, enable_gqa=True)
         )
+
+    def beside(self, lengths: Sequence[int]) -> Packing:
+        cache = self._cache
+        cache.second = cache.second or Cache(len(cache.lengths), cache.device)
+        return cache.second.extend(self._slots, lengths)
 
     def run_padded(self, model: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
         """Such a model has no keys to keep here, so it reads each row from the start again."""

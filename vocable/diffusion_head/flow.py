@@ -1,26 +1,42 @@
-"""Flow matching on the straight path from noise, at time 0, to data, at time 1.
-
-The denoiser predicts the clean latent, which a narrow network learns more easily than a velocity.
-"""
+"""Flow matching on the straight path from noise, at time 0, to data, at time 1."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-Denoiser = Callable[[Tensor, Tensor], Tensor]  # (noisy [..., width], time [..., 1]) to clean [..., width]
+Field = Callable[[Tensor, Tensor], Tensor]  # (noisy [..., width], time [..., 1]) to [..., width]
 
 
-def flow_loss(denoise: Denoiser, clean: Tensor, noise: Tensor, time: Tensor) -> Tensor:
-    """The mean squared error of each latent's reconstruction from its point on the path."""
-    noisy = torch.lerp(noise, clean, time)
-    return (denoise(noisy, time).float() - clean).square().mean(-1)
+def flow_loss(predict: Field, clean: Tensor, noise: Tensor, time: Tensor, velocity: bool) -> Tensor:
+    """The mean squared error of what is predicted at a point on the path: the `velocity`, or else the clean latent."""
+    found = predict(torch.lerp(noise, clean, time), time).float()
+    return (found - (clean - noise if velocity else clean)).square().mean(-1)
 
 
-def solve(denoise: Denoiser, noise: Tensor, steps: int) -> Tensor:
-    """Follow the flow from `noise` to data in equal Euler steps."""
+def towards(denoise: Field) -> Field:
+    """The velocity that leads to the clean latent which `denoise` predicts."""
+    return lambda x, time: (denoise(x, time) - x) / (1 - time)
+
+
+def solve(velocity: Field, noise: Tensor, steps: int, midpoint: bool = False) -> Tensor:
+    """Follow the flow from `noise` to data in equal steps: Euler's, or the midpoint rule's at two evaluations each."""
     x = noise
     for step in range(steps):
         time = x.new_full((*x.shape[:-1], 1), step / steps)
-        x = torch.lerp(x, denoise(x, time).float(), 1 / (steps - step))
+        slope = velocity(x, time)
+        if midpoint:
+            slope = velocity(x + slope / (2 * steps), time + 1 / (2 * steps))
+        x = x + slope / steps
     return x
+
+
+def guided(both: Tensor, strength: float) -> Tensor:
+    """[n, 1, width] from [n, 2, width]: the prediction with a condition, pushed away from the one without."""
+    return torch.lerp(both[:, 1:], both[:, :1], 1 + strength)
+
+
+def time_features(time: Tensor, frequencies: int) -> Tensor:
+    """[..., 1] to [..., 2 * frequencies]."""
+    angles = time * (torch.pi / 2) * torch.arange(1, frequencies + 1, device=time.device)
+    return torch.cat([angles.sin(), angles.cos()], -1)

@@ -1,10 +1,10 @@
 """The light denoiser: a residual MLP that sees one latent, its time and one condition vector."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from vocable.diffusion_head.flow import time_features
 
 _TIME_FREQUENCIES = 16
 
@@ -22,10 +22,8 @@ class FlowMLP(nn.Module):
         nn.init.zeros_(self.output.weight)
 
     def forward(self, noisy: Tensor, time: Tensor, condition: Tensor) -> Tensor:
-        """The clean latents, from `noisy` [..., latent_width] at `time` [..., 1]. `condition` broadcasts over them."""
-        angles = time * math.pi / 2 * torch.arange(1, _TIME_FREQUENCIES + 1, device=time.device)
-        # Early on the path the input is nearly all noise. Fading it in spares the network learning to ignore it.
-        x = self.input(torch.cat([noisy * time, angles.sin(), angles.cos()], -1)) + self.condition(condition)
+        """[..., latent_width] to the same, at `time` [..., 1]. `condition` broadcasts over them."""
+        x = self.input(torch.cat([noisy, time_features(time, _TIME_FREQUENCIES)], -1)) + self.condition(condition)
         for block in self.blocks:
             x = x + block(x)
         return self.output(F.layer_norm(x, x.shape[-1:]))

@@ -26,3 +26,8 @@ def blocks(module: nn.Module) -> list[nn.Module]:
     if isinstance(module, nn.ModuleList):
         return [member for member in module if any(True for _ in member.children())]
     return [block for child in module.children() for block in blocks(child)]
+
+
+def training_flops(module: nn.Module) -> int:
+    """The operations of a pass forward and back through each of the module's matrices, for one row."""
+    return sum((6 if weight.requires_grad else 4) * weight.numel() for weight in module.parameters() if weight.ndim > 1)

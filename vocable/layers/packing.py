@@ -28,9 +28,17 @@ class Packing:
         self._places = self._rows * self._shape[1] + self.positions
 
     def attend(
-        self, layer: Hashable, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        self,
+        layer: Hashable,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float | None = None,
+        window: int | None = None,
     ) -> Tensor:
         """[total, heads, width] in and out. A position sees itself and the last `window` - 1 of its own sequence."""
+        if not len(query):
+            return query
         kernel = attention_kernel(value.device, value.dtype, value.shape[-1])
         if kernel != "sdpa":
             return attend_varlen(kernel, query, key, value, self._borders, self._shape[1], scale, window)
@@ -44,6 +52,10 @@ class Packing:
                 query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=True
             )
         )
+
+    def beside(self, lengths: Sequence[int]) -> "Packing":
+        """A second stream of the same sequences, with `lengths` positions of its own."""
+        return Packing(lengths, self.positions.device)
 
     def run_padded(self, model: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
         """Apply to [total, width] a causal `model` of [rows, length, width] that cannot keep packed sequences apart."""

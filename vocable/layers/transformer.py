@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vocable.layers.linear import Linear
+from vocable.layers.rotary import Rotation, rotate, rotation
 from vocable.layers.streaming import State
 
 
@@ -25,15 +26,9 @@ class WindowedTransformer(nn.Module):
         keys = torch.arange(max(0, start - self.window + 1), stop, device=x.device)
         unseen = (keys > queries) | (keys <= queries - self.window)
         mask = x.new_zeros(unseen.shape).masked_fill_(unseen, -torch.inf)
-
-        # In float32, the angles of an hour-long stream would be off by a hundredth of a radian.
-        pairs = torch.arange(0, self.head_width, 2, device=x.device, dtype=torch.float64)
-        angles = queries * self.rope_base ** (-pairs / self.head_width)
-        cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
-        rotation = torch.cat([cos, cos], dim=1), torch.cat([-sin, sin], dim=1)
-
+        angles = rotation(queries[:, 0], self.head_width, self.rope_base, x.dtype)
         for block in self.blocks:
-            x = block(x, rotation, mask, state, dropout)
+            x = block(x, angles, mask, state, dropout)
         return x
 
 
@@ -50,15 +45,13 @@ class _Block(nn.Module):
         self.mlp_out = Linear(hidden, width, bias=False)
         self.mlp_scale = nn.Parameter(torch.ones(width))
 
-    def forward(self, x: Tensor, rotation: tuple[Tensor, Tensor], mask: Tensor, state: State, dropout: float) -> Tensor:
-        x = torch.addcmul(x, self._attend(self.attention_norm(x), rotation, mask, state, dropout), self.attention_scale)
+    def forward(self, x: Tensor, angles: Rotation, mask: Tensor, state: State, dropout: float) -> Tensor:
+        x = torch.addcmul(x, self._attend(self.attention_norm(x), angles, mask, state, dropout), self.attention_scale)
         return torch.addcmul(x, self.mlp_out(F.gelu(self.mlp_in(self.mlp_norm(x)))), self.mlp_scale)
 
-    def _attend(self, x: Tensor, rotation: tuple[Tensor, Tensor], mask: Tensor, state: State, dropout: float) -> Tensor:
+    def _attend(self, x: Tensor, angles: Rotation, mask: Tensor, state: State, dropout: float) -> Tensor:
         qkv = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)  # [3, batch, heads, time, width]
-        cos, sin = rotation
-        query, key = torch.addcmul(qkv[:2] * cos, qkv[:2].roll(qkv.shape[-1] // 2, -1), sin)
-        value = qkv[2]
+        (query, key), value = rotate(qkv[:2], angles), qkv[2]
         if self in state:
             past_key, past_value = state[self]
             key, value = torch.cat([past_key, key], dim=2), torch.cat([past_value, value], dim=2)

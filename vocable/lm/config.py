@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 
 from vocable.errors import VocableError
+from vocable.lm.adapters import AdapterConfig
+from vocable.lm.ctc import CtcConfig
 from vocable.lm.fusion import AlignedConfig
 from vocable.lm.heads.codes import CodesConfig
 from vocable.lm.heads.flow import FlowConfig
@@ -34,6 +36,7 @@ class LayoutWeights:
 class VoiceConfig:
     share: float = bounded(0.8, 0, 1)
     seconds: float = bounded(3.0, 0.1)
+    styled: float = bounded(0.9, 0, 1)
 
 
 @dataclass
@@ -49,6 +52,8 @@ class ModelConfig:
     layouts: LayoutWeights = field(default_factory=LayoutWeights)
     voice: VoiceConfig = field(default_factory=VoiceConfig)
     speech: SpeechConfig = field(default_factory=SpeechConfig)
+    adapter: AdapterConfig = field(default_factory=AdapterConfig)
+    ctc: CtcConfig = field(default_factory=CtcConfig)
     aligned: AlignedConfig = field(default_factory=AlignedConfig)
     codes: CodesConfig = field(default_factory=CodesConfig)
     gaussian: GaussianConfig = field(default_factory=GaussianConfig)
@@ -69,6 +74,12 @@ class ModelConfig:
         """The layout in which `qa` speaks its answers."""
         return "interleaved" if self.layouts.interleaved else "tts"
 
+    def patch(self, tokenizer: Tokenizer) -> int:
+        """The frames in a step. Codes are predicted singly, and a word in `interleaved` may be as short as a frame."""
+        if self.head == "codes" or self.layouts.interleaved:
+            return 1
+        return max(1, int(self.speech.patch_ms * (tokenizer.spec.frame_rate or 0) / 1000 + 1e-6))
+
     def check(self) -> None:
         """Refuse settings that contradict each other."""
         if not self.layouts.trained:
@@ -85,6 +96,12 @@ class ModelConfig:
             raise VocableError("layouts.aligned adapts a text model. Set backbone= to one, and text.kind=backbone.")
         if self.by_word and self.head == "gaussian" and self.gaussian.postnet_layers:
             raise VocableError("A word's code is final once it is sampled. Set gaussian.postnet_layers=0.")
+        if self.by_word and (self.adapter.kind != "linear" or (self.head, self.flow.network) == ("flow", "dit")):
+            raise VocableError("Encoders and the DiT read frames, not words. Set adapter.kind=linear flow.network=mlp.")
+        if self.adapter.kind == "semantic" and self.head == "codes":
+            raise VocableError("adapter.kind=semantic reads latents. Use head=flow or head=gaussian.")
+        if self.ctc.weight and self.text.kind == "backbone":
+            raise VocableError("CTC needs a small vocabulary. Set ctc.weight=0, or text.kind=letters.")
 
     def check_tokenizer(self, tokenizer: Tokenizer) -> None:
         """Refuse settings that ask for more than the tokenizer has."""
@@ -103,5 +120,7 @@ class ModelConfig:
             raise VocableError(
                 f"codes.levels is {self.codes.levels}, but '{name}' has {spec.levels}. Use at most that."
             )
+        if self.adapter.kind == "semantic" and not spec.semantic:
+            raise VocableError(f"'{name}' has no semantic encoder. Set adapter.kind=patch, or use holitok-unite.")
         if (self.speech.width or 0) > spec.width:
             raise VocableError(f"speech.width is {self.speech.width}, but '{name}' has {spec.width}. Use at most that.")

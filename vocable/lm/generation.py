@@ -10,6 +10,7 @@ from vocable.decoding.engine import Engine
 from vocable.decoding.samplers import sample_classes
 from vocable.devices import autocast, moved
 from vocable.layers.packing import Packing
+from vocable.lm.ctc import Prefix
 from vocable.lm.model import SpeechLM
 from vocable.lm.parts import Part
 from vocable.lm.programs import Ask, Output, Pace, Program, Reply
@@ -40,9 +41,13 @@ class Generation:
         model = self._model
         with autocast(model.device, self._precision):
             packed = moved(pack([ask.inputs for ask in asks]), model.device)
-            lasts = torch.tensor([end - 1 for end in accumulate(map(len, asks))], device=model.device)
+            ends = list(accumulate(map(len, asks)))
+            lasts = torch.tensor(ends, device=model.device) - 1
             every = model.hidden(packed, packing)
             hidden = every[lasts]
+            for ask, end in zip(asks, ends, strict=True):
+                if model.ctc and ask.listening and not ask.listening.prefix:
+                    ask.listening.prefix = Prefix(model.ctc(every[end - ask.listening.positions : end]))
             stops = [0.0] * len(asks) if model.fusion else model.stop_logits(hidden).sigmoid().tolist()
             replies = [Reply(stop) for stop in stops]
             if rows := [row for row, ask in enumerate(asks) if ask.writes]:
@@ -55,16 +60,23 @@ class Generation:
 
     def _write(self, hidden: Tensor, asks: Sequence[Ask]) -> list[int]:
         logits = self._model.backbone.logits(hidden) + self._bans[[int(ask.may_end) for ask in asks]]
+        prefixes = {row: ask.listening.prefix for row, ask in enumerate(asks) if ask.listening and ask.listening.prefix}
+        if prefixes and (share := self._model.config.ctc.share):
+            heard = torch.stack([prefix.scores() for prefix in prefixes.values()]).to(logits.device)
+            logits[list(prefixes)] += share / max(1 - share, 1e-6) * (heard - heard.amax(1, keepdim=True))
         chosen = logits.argmax(-1)
         for row, ask in enumerate(asks):
             if ask.temperature:
                 noise = Noise([ask.rng], [1], hidden.device)
                 chosen[row] = sample_classes(logits[row, None], noise, ask.temperature, _TEXT_TOP_K)[0]
-        return chosen.tolist()
+        ids = chosen.tolist()
+        for row, prefix in prefixes.items():
+            prefix.add(ids[row])
+        return ids
 
     def _speak(self, hidden: Tensor, asks: Sequence[Ask], replies: Sequence[Reply]) -> None:
         model, noise = self._model, Noise([ask.rng for ask in asks], [1] * len(asks), hidden.device)
-        steps = model.head.sample(hidden, noise, self._temperature)
+        steps = model.head.sample(hidden, noise, self._temperature, [ask.past for ask in asks])
         if model.fusion:  # The model has only ever heard what codes can say, so a latent is quantised again.
             codes = model.space.codes(steps)
             steps = model.space.convert(codes)

@@ -1,8 +1,9 @@
 """Tasks as layouts. Each is written once, as a list of parts: training fills them in, and generation follows them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from collections.abc import Sequence as Many
 from dataclasses import dataclass, field, replace
+from itertools import chain, pairwise
 
 from torch import Tensor
 
@@ -22,6 +23,9 @@ class Material:
     speech: Tensor | None = None
     word_steps: list[int] | None = None  # how many steps of `speech` each word has
     voice: Tensor | None = None
+    style: list[int] = field(default_factory=list)
+    lead: "Material | None" = None  # words and their speech, from which generation goes on
+    coming: Iterable[list[int]] = ()  # words after `words`, which `interleaved` asks for only as it needs them
     order: list[int] | None = None  # of the words in `interleaved`, if not as written
     question: "Material | None" = None  # to which all the rest is the answer
     spoken_by: str = "tts"  # the layout of an answer's speech in `qa`
@@ -35,23 +39,26 @@ class Material:
 
 
 def tts(material: Material) -> Iterator[Part]:
-    """Voice, text, then speech."""
+    """Voice and style, text, then speech."""
     yield from _opening(Marker.TTS, material)
-    for number in range(len(material.words)):
-        yield _word(material, number)
+    lead, words = material.lead or Material(material.end_id), [*material.words, *material.coming]
+    for number, word in enumerate([*lead.words, *words]):
+        yield _word(word, number)
     yield _cue(Marker.SPEAK)
-    yield Speak(material.speech, sum(map(len, material.words)))
+    yield Speak(lead.speech if material.lead else material.speech, sum(map(len, words)))
 
 
 def interleaved(material: Material) -> Iterator[Part]:
-    """Voice, then each word's text, a glimpse of the next word, and the word's speech."""
+    """Voice and style, then each word's text, a glimpse of the next word, and the word's speech."""
     yield from _opening(Marker.INTERLEAVED, material)
-    words = [*material.words, [material.end_id]]
-    pieces = None if material.speech is None else material.speech.split(material.word_steps)
-    for number in material.order or range(len(material.words)):
-        yield _word(material, number)
-        yield Given(words[number + 1][:1], Marker.NEXT)
-        yield Speak(pieces[number] if pieces else None, len(words[number]))
+    lead, known = material.lead or Material(material.end_id), material.lead or material
+    pieces = () if known.speech is None else known.speech.split(known.word_steps)
+    turns: Iterable[tuple[int, tuple[list[int], list[int]]]]
+    turns = enumerate(pairwise(chain(lead.words, material.words, material.coming, [[material.end_id]])))
+    for number, (word, following) in map(list(turns).__getitem__, material.order) if material.order else turns:
+        yield _word(word, number)
+        yield Given(following[:1], Marker.NEXT)
+        yield Speak(pieces[number], len(word), whole=True) if number < len(pieces) else Speak(None, len(word))
 
 
 def asr(material: Material) -> Iterator[Part]:
@@ -149,7 +156,9 @@ def _opening(marker: Marker, material: Material) -> Iterator[Given]:
     yield _cue(marker)
     if material.voice is not None:
         yield Given(material.voice, Marker.VOICE)
+    if material.style:
+        yield Given(material.style, Marker.STYLE)
 
 
-def _word(material: Material, number: int) -> Given:
-    return Given(material.words[number], Marker.WORD if number else Marker.FIRST_WORD)
+def _word(ids: list[int], number: int) -> Given:
+    return Given(ids, Marker.WORD if number else Marker.FIRST_WORD)

@@ -9,8 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vocable.layers.modules import training_flops
 from vocable.layers.packing import Packing, count_within
+from vocable.lm.adapters import Adapter
 from vocable.lm.config import ModelConfig
+from vocable.lm.ctc import CtcHead
 from vocable.lm.fusion import Fusion, Hints
 from vocable.lm.heads.base import SpeechHead, Targets
 from vocable.lm.heads.codes import CodesHead
@@ -33,7 +36,7 @@ class SpeechLM(nn.Module):
         self.config = config
         self.backbone = backbone
         levels = (config.codes.levels or tokenizer.spec.levels) if config.head == "codes" else None
-        self.space = SpeechSpace(config.speech, tokenizer, levels)
+        self.space = SpeechSpace(config.speech, tokenizer, levels, config.patch(tokenizer))
         if corpus is not None:
             self.space.fit(corpus)
         self.head = _head(config, backbone.width, self.space)
@@ -44,12 +47,15 @@ class SpeechLM(nn.Module):
             self.stop = nn.Linear(backbone.width, 1)
             self.markers = nn.Embedding(MARKER_SLOTS, backbone.width)
             self.counts = nn.Embedding(2 * COUNTS, backbone.width)
-        self.adapter = nn.Linear(self.space.width, backbone.width, bias=False)
+        self.adapter = Adapter(config.adapter, self.space, backbone.width)
         if corpus is not None:  # These start at the scale of the backbone's own embeddings.
             scale = float(backbone.embed(torch.arange(min(1024, backbone.vocabulary_size))).detach().std())
             for table in () if self.fusion else (self.markers, self.counts):
                 nn.init.normal_(table.weight, std=scale)
-            nn.init.normal_(self.adapter.weight, std=scale / self.space.width**0.5)
+            nn.init.normal_(self.adapter.weight, std=scale / self.adapter.in_features**0.5)
+        self.ctc = (
+            CtcHead(backbone.width, backbone.vocabulary_size, self.space.step_rate) if config.ctc.weight else None
+        )
 
     @property
     def device(self) -> torch.device:
@@ -62,7 +68,7 @@ class SpeechLM(nn.Module):
         if noise is not None:
             vectors = self.space.corrupt(vectors, noise)
         inputs = self.backbone.embed(text.clamp(min=0)) * (text != NO_TEXT)[:, None]
-        speech = self.adapter(vectors).to(inputs.dtype)
+        speech = self.adapter(vectors, packing, packed.steps_heard).to(inputs.dtype)
         if self.fusion:
             inputs = self.fusion(inputs, torch.zeros_like(inputs).index_add(0, packed.speech_at, speech), markers)
         else:
@@ -82,6 +88,8 @@ class SpeechLM(nn.Module):
 
         # Each trained head runs even without targets, so that every rank has a gradient for every parameter.
         terms = self._text_terms(hidden, packed, teacher) if self.config.writes else {}
+        if self.ctc:
+            terms["ctc"] = self.config.ctc.weight * self.ctc.loss(hidden, packed.transcripts)
         if not self.fusion:
             places, stops = packed.stop_targets
             logits = self.stop_logits(hidden.index_select(0, places))
@@ -98,7 +106,7 @@ class SpeechLM(nn.Module):
         speech = self.head.loss(hidden, Targets(steps, earlier, Noise(generators, counts, self.device), train_step))
         weight = self.config.aligned.speech_weight if self.fusion else 1
         terms |= {name: weight * term for name, term in speech.items()}
-        return terms if self.training else terms | {"score": self.head.score(hidden, steps)}
+        return terms if self.training else terms | {"score": self.head.score(hidden, steps, earlier)}
 
     def scores(self, packed: Packed) -> tuple[Tensor, Tensor]:
         """The log-probability of each text target that has a label, and the head's score of each speech target."""
@@ -106,7 +114,15 @@ class SpeechLM(nn.Module):
         places, ids = packed.text_targets[:, packed.text_targets[1] != NO_TEXT]
         text = -self.backbone.text_losses(hidden[places], ids)[0]
         places, indices = packed.speech_targets
-        return text, self.head.score(self.for_head(hidden, packed, places), self._steps(packed)[indices])
+        earlier = count_within(packed.steps_predicted).to(self.device)
+        return text, self.head.score(self.for_head(hidden, packed, places), self._steps(packed)[indices], earlier)
+
+    def flops(self) -> dict[str, int]:
+        """Training operations for a position, a pair that attend, a text target, a step heard and a step predicted."""
+        encoder = training_flops(self.adapter.encoder) if self.adapter.encoder else 0
+        heard = training_flops(self.adapter) + (self.space.patch - 1) * encoder
+        costs = *self.backbone.flops(), heard, self.head.flops()
+        return dict(zip(("tokens", "pairs", "text", "heard", "speech"), costs, strict=True))
 
     def for_head(self, hidden: Tensor, packed: Packed, places: Tensor) -> Tensor:
         """What the speech head reads at `places`."""
@@ -143,7 +159,7 @@ class SpeechLM(nn.Module):
 
 def voice_steps(config: ModelConfig, tokenizer: Tokenizer) -> int:
     """How much of a recording's opening serves as a voice prompt."""
-    return math.ceil(config.voice.seconds * (tokenizer.spec.frame_rate or 0))
+    return math.ceil(config.voice.seconds * (tokenizer.spec.frame_rate or 0) / config.patch(tokenizer))
 
 
 def _head(config: ModelConfig, hidden_width: int, space: SpeechSpace) -> SpeechHead:
@@ -151,4 +167,4 @@ def _head(config: ModelConfig, hidden_width: int, space: SpeechSpace) -> SpeechH
         return CodesHead(config.codes, hidden_width, space.codebooks())
     if config.head == "gaussian":
         return GaussianHead(config.gaussian, hidden_width, space.width)
-    return FlowHead(config.flow, hidden_width, space.width)
+    return FlowHead(config.flow, hidden_width, space.width, space.patch)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from vocable.lm.sequence import NO_TEXT, Marker, Sequence
+from vocable.lm.sequence import NO_TEXT, Marker, Sequence, Transcript
 from vocable.text.bridge import Bridge
 
 
@@ -30,6 +30,7 @@ class Speak:
     steps: Tensor | None
     ids: int | None  # how many text ids are being spoken, which bounds the length
     wanted: int | None = None  # or else how many steps are asked for
+    whole: bool = False  # whether generation has nothing to add to `steps`
 
     def add_to(self, sequence: Sequence) -> None:
         assert self.steps is not None
@@ -50,6 +51,8 @@ class Write:
 
     def add_to(self, sequence: Sequence) -> None:
         assert self.ids is not None
+        if self.steps:  # They and the cue are the last positions so far.
+            sequence.transcripts.append(Transcript(len(sequence) - self.steps - 1, self.steps + 1, self.ids))
         sequence.text_targets |= dict(enumerate([*self.ids, self.end_id], len(sequence) - 1))
         sequence.add_text(self.ids, Marker.WRITE)
 

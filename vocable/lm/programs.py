@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor
 
+from vocable.diffusion_head.dit import Past
+from vocable.lm.ctc import Prefix
 from vocable.lm.parts import Compose, Given, Part, Say, Speak, Write
 from vocable.lm.sequence import Marker, Sequence
 from vocable.text.words import SPOKEN, ends_sentence
@@ -19,9 +21,9 @@ _IDS_PER_SECOND, _SPARE_IDS = 50, 16
 
 @dataclass(frozen=True)
 class Pace:
-    """What bounds the length of an output in frames."""
+    """What bounds the length of an output whose steps are frames or patches."""
 
-    frame_rate: float
+    step_rate: float
     steps_per_id: float
     max_steps: int
 
@@ -31,10 +33,10 @@ class Pace:
         if part.ids is None:
             return 1, self.max_steps
         expected = part.ids * self.steps_per_id
-        return max(1, int(_SHORTEST * expected)), math.ceil(_LONGEST * expected + _PAUSE_SECONDS * self.frame_rate)
+        return max(1, int(_SHORTEST * expected)), math.ceil(_LONGEST * expected + _PAUSE_SECONDS * self.step_rate)
 
     def text_bound(self, part: Write) -> int:
-        return part.limit or math.ceil(part.steps / self.frame_rate * _IDS_PER_SECOND) + _SPARE_IDS
+        return part.limit or math.ceil(part.steps / self.step_rate * _IDS_PER_SECOND) + _SPARE_IDS
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Output:
     steps: list[Tensor] = field(default_factory=list)
     ids: list[int] = field(default_factory=list)
     words: list[str] = field(default_factory=list)  # that `Compose` has finished, with their spaces
+    ends: list[int] = field(default_factory=list)  # how many steps there were after each stretch of speech
     stop_reason: str = "stop"  # "length" once any stretch has run into its bound
 
 
@@ -53,6 +56,14 @@ class Reply:
     id: int = 0
     step: Tensor | None = None
     codes: Tensor | None = None  # of a word's step
+
+
+@dataclass
+class Listening:
+    """A transcript under way. Its recording is the last `positions` of the first inputs."""
+
+    positions: int
+    prefix: Prefix | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,8 @@ class Ask:
     speaks: Callable[[Reply], bool] = lambda reply: False
     temperature: float = 0.0  # of the id
     may_end: bool = True
+    past: Past = field(default_factory=Past)
+    listening: Listening | None = None
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -80,6 +93,7 @@ class Program:
     def __init__(self, pace: Pace | None, rng: np.random.Generator) -> None:
         self.output, self._pace, self._rng = Output(), pace, rng
         self._inputs = Sequence()  # that the model has yet to read
+        self._past = Past()
 
     def follow(self, parts: Iterable[Part]) -> Asks:
         for part in parts:
@@ -102,13 +116,16 @@ class Program:
         (least, most), going_on, earlier = self._pace.speech_bounds(part), 1.0, 0
         if part.steps is not None:
             self._inputs.add_speech(part.steps, Marker.SPEAK)
+            self._past.unread += part.steps
             earlier = len(part.steps)
+        if part.whole:
+            return
 
         def speaks(reply: Reply) -> bool:
             return count < least or not reply.stop > 1 - 0.5 / going_on
 
         for count in range(most + 1):
-            reply = yield Ask(self._take(), self._rng, speaks=speaks)
+            reply = yield Ask(self._take(), self._rng, speaks=speaks, past=self._past)
             if reply.step is None:
                 break
             if count == most:
@@ -117,12 +134,15 @@ class Program:
             if count >= least:
                 going_on *= 1 - reply.stop
             self.output.steps.append(reply.step)
+            self._past.unread.append(reply.step)
             self._inputs.add_speech(reply.step[None], Marker.SPEAK, earlier + count)
+        self.output.ends.append(len(self.output.steps))
 
     def _write(self, part: Write) -> Asks:
         assert self._pace
+        listening = Listening(part.steps + 1) if part.steps else None
         for count in range(self._pace.text_bound(part)):
-            reply = yield Ask(self._take(), self._rng, writes=True)
+            reply = yield Ask(self._take(), self._rng, writes=True, listening=listening)
             if reply.id == part.end_id:
                 return
             self.output.ids.append(reply.id)

@@ -38,6 +38,9 @@ class CorpusFacts:
     untaught: list[str] = field(default_factory=list)  # layouts with a weight, but without a row to learn from
     speaks_answers: bool = False  # whether `qa` saw any recorded answers
     voice: list[float] | None = None  # for a tokenizer with speaker vectors, that of the commonest speaker
+    longest_seconds: float | None = None
+    usual_seconds: float | None = None  # Half of the speech was in recordings at most this long.
+    styles: list[str] = field(default_factory=list)  # the commonest descriptions of how to speak
 
 
 @dataclass(frozen=True)

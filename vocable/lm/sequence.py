@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from collections.abc import Sequence as Many
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -34,6 +34,15 @@ class Marker(IntEnum):
     PLAIN = 13  # in `aligned`, text that nobody speaks
     UNHEARD = 14  # an id of the first word, before which no step was heard
     ALIGNED = 15  # an id beside the step of the word before
+    STYLE = 16  # an id of the description of how to speak
+
+
+class Transcript(NamedTuple):
+    """The ids that are to be heard at some positions in a row."""
+
+    start: int
+    positions: int
+    ids: list[int]
 
 
 @dataclass
@@ -51,6 +60,7 @@ class Sequence:
     text_targets: dict[int, int] = field(default_factory=dict)  # NO_TEXT where only a teacher gives the target
     stop_targets: dict[int, bool] = field(default_factory=dict)
     speech_targets: dict[int, int] = field(default_factory=dict)  # the target's index among this sequence's steps
+    transcripts: list[Transcript] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.markers)
@@ -95,6 +105,7 @@ class Packed:
     text_targets: Tensor
     stop_targets: Tensor
     speech_targets: Tensor  # whose targets index `speech`
+    transcripts: list[Transcript]
 
 
 def pack(sequences: Many[Sequence]) -> Packed:
@@ -109,7 +120,7 @@ def pack(sequences: Many[Sequence]) -> Packed:
         whole.text_targets |= {start + place: target for place, target in sequence.text_targets.items()}
         whole.stop_targets |= {start + place: target for place, target in sequence.stop_targets.items()}
         whole.speech_targets |= {start + place: steps + target for place, target in sequence.speech_targets.items()}
-    targets: list[Mapping[int, int]] = [whole.text_targets, whole.stop_targets, whole.speech_targets]
+        whole.transcripts += [each._replace(start=start + each.start) for each in sequence.transcripts]
     return Packed(
         [len(sequence) for sequence in sequences],
         [len(sequence.speech_at) for sequence in sequences],
@@ -117,8 +128,15 @@ def pack(sequences: Many[Sequence]) -> Packed:
         _integers([whole.markers, whole.counts, whole.text]),
         _integers(whole.speech_at),
         torch.cat(whole.speech) if whole.speech else None,
-        *(_integers([list(each), list(each.values())]) for each in targets),
+        _pairs(whole.text_targets),
+        _pairs(whole.stop_targets),
+        _pairs(whole.speech_targets),
+        whole.transcripts,
     )
+
+
+def _pairs(targets: Mapping[int, int]) -> Tensor:
+    return _integers([list(targets), list(targets.values())])
 
 
 def _integers(values: list[Any]) -> Tensor:

@@ -1,4 +1,4 @@
-"""The model's view of a tokenizer: its leading codes, or its latents centred, cut by PCA and scaled."""
+"""The model's view of a tokenizer: its leading codes, or its latents centred, cut by PCA, scaled and patched."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ _FAINTEST_VARIANCE = 1e-6  # relative to the strongest direction; below it there
 @dataclass
 class SpeechConfig:
     width: int | None = bounded(None, 1)
+    patch_ms: float = bounded(0.0, 0, 160)
     whitening: float = bounded(0.0, 0, 1)
     noise: float = bounded(0.0, 0)
     offset: float = bounded(0.0, 0)
@@ -29,30 +30,34 @@ class SpeechConfig:
 
 
 class SpeechSpace(nn.Module):
-    """Converts between `Tokens` and steps: [n, levels] codes if `levels` is given, and [n, width] latents if not."""
+    """Converts between `Tokens` and steps: [n, levels] codes if `levels` is given, and [n, width] latents if not.
+
+    A step of latents is a patch: `patch` frames of `frame_width`, end to end.
+    """
 
     mean: Tensor
     project: Tensor
     restore: Tensor
 
-    def __init__(self, config: SpeechConfig, tokenizer: Tokenizer, levels: int | None) -> None:
+    def __init__(self, config: SpeechConfig, tokenizer: Tokenizer, levels: int | None, patch: int = 1) -> None:
         super().__init__()
         full = tokenizer.spec.width
-        self.config, self.levels, self.width = config, levels, config.width or full
+        self.config, self.levels, self.patch, self.frame_width = config, levels, patch, config.width or full
+        self.width = patch * self.frame_width
         # Behind a function, so that the tokenizer's weights are not trained, saved or copied with the model's.
         self._tokenizer = lambda: tokenizer
         self.register_buffer("mean", torch.zeros(full))
-        self.register_buffer("project", torch.eye(full, self.width))
-        self.register_buffer("restore", torch.eye(self.width, full))
+        self.register_buffer("project", torch.eye(full, self.frame_width))
+        self.register_buffer("restore", torch.eye(self.frame_width, full))
 
     @property
     def tokenizer(self) -> Tokenizer:
         return self._tokenizer()
 
     @property
-    def frame_rate(self) -> float:
+    def step_rate(self) -> float:
         assert self.tokenizer.spec.frame_rate
-        return self.tokenizer.spec.frame_rate
+        return self.tokenizer.spec.frame_rate / self.patch
 
     @torch.no_grad()
     def fit(self, corpus: Iterable[Tokens]) -> None:
@@ -67,7 +72,7 @@ class SpeechSpace(nn.Module):
         mean = total / count
         self.mean.copy_(mean)
         variances, directions = torch.linalg.eigh(products / count - mean.outer(mean))
-        variances, directions = variances.flip(0)[: self.width], directions.flip(1)[:, : self.width]
+        variances, directions = variances.flip(0)[: self.frame_width], directions.flip(1)[:, : self.frame_width]
         variances = variances.clamp(min=_FAINTEST_VARIANCE * max(float(variances[0]), _FAINTEST_VARIANCE))
         scale = variances ** (self.config.whitening / 2)
         scale = scale * (variances / scale**2).mean().sqrt()
@@ -87,26 +92,28 @@ class SpeechSpace(nn.Module):
     def steps(self, tokens: Tokens) -> Tensor:
         if self.levels and (tokens.codes is None or tokens.codes.shape[1] < self.levels):
             raise VocableError(f"This model needs tokens with {self.levels} levels of codes. Encode the audio again.")
-        return self.convert(tokens.values if self.levels or tokens.latents is None else tokens.latents)
+        values = tokens.values if self.levels or tokens.latents is None else tokens.latents
+        return self.convert(patched(values, self.patch))
 
     @torch.no_grad()
     def convert(self, values: Tensor) -> Tensor:
-        """Steps from a tokenizer's codes [n, levels] or latents [n, width]."""
+        """Steps from a tokenizer's codes [n, levels] or latents [n, width], once they are `patched`."""
         if self.levels:
             return values[:, : self.levels].to(self.mean.device)
-        return _multiply(self._latents(values) - self.mean, self.project)
+        frames = self._latents(values.unflatten(1, (self.patch, -1)).flatten(0, 1))
+        return _multiply(frames - self.mean, self.project).view(len(values), self.width)
 
     def codes(self, steps: Tensor) -> Tensor:
         """The tokenizer's codes that are nearest to `steps`."""
-        return steps if self.levels else self.tokenizer.quantize(self._restored(steps))
+        return steps if self.levels else self.tokenizer.quantize(self.latents(steps))
 
     def tokens(self, steps: Tensor) -> Tokens:
         hop = self.tokenizer.spec.hop
         assert hop
         return Tokens(
             codes=steps.cpu() if self.levels else None,
-            latents=None if self.levels else self._restored(steps).cpu(),
-            num_samples=len(steps) * hop,
+            latents=None if self.levels else self.latents(steps).cpu(),
+            num_samples=len(steps) * self.patch * hop,
             fingerprint=self.tokenizer.fingerprint,
         )
 
@@ -117,14 +124,22 @@ class SpeechSpace(nn.Module):
         if config.noise:
             vectors = vectors + config.noise * noise.normal(self.width)
         if config.offset:
-            vectors = vectors + config.offset * noise.shared(self.width)
+            vectors = vectors + config.offset * noise.shared(self.frame_width).repeat(1, self.patch)
         return vectors * (noise.uniform(1) >= config.dropout) if config.dropout else vectors
 
-    def _restored(self, steps: Tensor) -> Tensor:
-        return _multiply(steps, self.restore) + self.mean
+    def latents(self, steps: Tensor) -> Tensor:
+        """The tokenizer's own, [n * patch, its width]."""
+        return _multiply(steps.reshape(-1, self.frame_width), self.restore) + self.mean
 
     def _latents(self, values: Tensor) -> Tensor:
         return (values if values.is_floating_point() else self.tokenizer.dequantize(values)).to(self.mean)
+
+
+def patched(frames: Tensor, patch: int) -> Tensor:
+    """[n, width] as rows of `patch` frames. The last frame, which is seldom more than silence, fills the last row."""
+    if spare := -len(frames) % patch:
+        frames = torch.cat([frames, frames[-1:].expand(spare, -1)])
+    return frames.reshape(-1, patch * frames.shape[1])
 
 
 def _multiply(rows: Tensor, matrix: Tensor) -> Tensor:

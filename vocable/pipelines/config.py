@@ -28,10 +28,11 @@ from vocable.training.run_folder import RunFolder
 Layer = Mapping[str, Any]
 
 # The settings, by how their keys begin, that leave the shapes and the meaning of a model's weights as they are.
-_FREE_AFTER_INIT = (
+FREE_AFTER_INIT = (
     *("tokenizer", "language", "max_seconds", "stop_weight", "layouts.", "voice."),
     *("speech.noise", "speech.offset", "speech.dropout", "speech.sample"),
-    *("flow.draws", "flow.steps", "flow.temperature"),
+    *("flow.draws", "flow.steps", "flow.temperature", "flow.solver", "flow.guidance", "flow.unconditioned"),
+    *("flow.history_noise", "flow.window", "adapter.train", "ctc."),
     *("aligned.distillation", "aligned.text_weight", "aligned.speech_weight", "aligned.dialogues", "aligned.chat_"),
     *("gaussian.l1_", "gaussian.l2_"),
     *("gaussian.kl_", "gaussian.flux_", "gaussian.temperature", "codes.train_", "codes.temperature", "codes.top_k"),
@@ -57,9 +58,19 @@ class DataConfig(CorpusConfig):
 
 
 @dataclass
+class PartsConfig:
+    """The runs whose weights single parts start from."""
+
+    head: str | None = None
+    adapter: str | None = None
+    backbone: str | None = None
+
+
+@dataclass
 class RunConfig(ModelConfig):
     recipe: str = choice("lm", "past", "taste", "holitok")
     init: str | None = None
+    parts: PartsConfig = field(default_factory=PartsConfig)
     tune: str = choice("full", "frozen", "lora")
     lora: LoraConfig = field(default_factory=LoraConfig)
     data: DataConfig = field(default_factory=DataConfig)
@@ -76,8 +87,10 @@ class RunConfig(ModelConfig):
 
     def check(self) -> None:
         super().check()
-        if self.tune != "full" and self.backbone == SCRATCH and not self.init:
+        if self.tune != "full" and self.backbone == SCRATCH and not (self.init or self.parts.backbone):
             raise VocableError(f"tune={self.tune} would leave the backbone random. Set backbone= or init=.")
+        if self.init and self.parts.backbone:
+            raise VocableError("init= brings a backbone of its own. Set parts.head and parts.adapter in its place.")
         if self.by_word and self.aligned.distillation and self.tune == "full":
             raise VocableError(
                 "Distillation needs the backbone as it was, and tune=full changes that. "
@@ -229,8 +242,14 @@ def _model_config(presets: Sequence[Layer], own: Sequence[Layer], run: RunFolder
 def _check_inherited(config: RunConfig, parent: ModelConfig) -> None:
     given = flatten(asdict(config))
     for key, value in flatten(asdict(parent)).items():
-        if given[key] != value and not key.startswith(_FREE_AFTER_INIT):
+        if given[key] != value and not key.startswith(FREE_AFTER_INIT):
             raise VocableError(f"{config.init} has {key}={value}, and its weights need that. Leave {key} out.")
+    if bool(config.ctc.weight) != bool(parent.ctc.weight):
+        raise VocableError(
+            f"{config.init} has ctc.weight={parent.ctc.weight:g}, and its weights need that. Leave it out."
+        )
+    if config.speech.patch_ms and bool(config.layouts.interleaved) != bool(parent.layouts.interleaved):
+        raise VocableError(f"layouts.interleaved would change the patches of {config.init}. Leave it out.")
     if config.by_word != parent.by_word:
         raise VocableError(f"{config.init} has layouts.aligned={parent.layouts.aligned:g}. Leave the layouts out.")
 

@@ -17,10 +17,12 @@ from vocable.metrics.error_rate import ErrorRates, count_errors
 from vocable.noise import keyed
 from vocable.pipelines.evaluate_folder import EvaluationFolder
 from vocable.pipelines.model import Clip, Model
+from vocable.pipelines.model.prompts import without_words
 from vocable.pretrained.recogniser import Recogniser
 from vocable.pretrained.whisper import DEFAULT_WHISPER
 from vocable.progress import log, progress_bar
 from vocable.text import language_tag
+from vocable.tokens import Tokens
 
 _CHUNK = 32
 
@@ -92,7 +94,7 @@ def _transcribe(model: Model, items: list[Item]) -> Iterator[tuple[Item, dict[st
         recordings = []
         for item in chunk:
             with blame(f"'{item.id}'"):
-                recordings.append(model.hear(item.recording))
+                recordings.append(model.hear(item.recording, any_length=True))
         for item, heard in zip(chunk, model.transcribe(recordings), strict=True):
             yield item, {"heard": heard}
 
@@ -110,7 +112,9 @@ def _speak(
 
     def voice(number: int) -> Clip | None:
         other = voices.pick(number, keyed(seed, items[number].id)) if model.corpus.takes_voice else None
-        return None if other is None else items[other].recording
+        recording = None if other is None else items[other].recording
+        # A store's tokens have their words, and must give the same prompt as its manifest.
+        return without_words(recording) if isinstance(recording, Tokens) and not model.config.by_word else recording
 
     by_language = defaultdict(list)
     for number, item in enumerate(items):

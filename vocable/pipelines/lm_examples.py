@@ -17,17 +17,20 @@ from vocable.lm.saved import CorpusFacts
 from vocable.pipelines.config import RunConfig
 from vocable.progress import log
 from vocable.text import Vocabulary
+from vocable.text.styles import plain_style
 from vocable.tokenizers import Tokenizer
 
 SURVEY = 2000  # examples of a larger store that are read before training, beside its witnesses and its longest
 
 _LISTED = 20
+_STYLES = 200  # that a model remembers
 
 
 class Reader(ABC):
     def __init__(self, config: RunConfig, vocabulary: Vocabulary, tokenizer: Tokenizer, max_positions: int) -> None:
         self.config, self.vocabulary, self.tokenizer, self.max_positions = config, vocabulary, tokenizer, max_positions
         self.voice_steps, self._layouts = voice_steps(config, tokenizer), config.layouts.trained
+        self.patch = config.patch(tokenizer)
         self._speaks = any(layout in self._layouts for layout in SPEAKING)
 
     @abstractmethod
@@ -40,6 +43,11 @@ class Reader(ABC):
     @abstractmethod
     def layouts(self, example: Example) -> dict[str, float]:
         """The trained layouts, by weight, that an example can teach."""
+
+    def style(self, example: Example) -> str:
+        """How an example is spoken. In a question, that says nothing of the answer."""
+        labels = example.labels if self._speaks and not (example.answer and "qa" in self._layouts) else {}
+        return labels.get("style") or labels.get("emotion") or ""
 
     def voices(self, subset: Subset) -> Voices:
         """The speakers of a corpus of questions are the askers, whose voices are not to be learnt."""
@@ -82,10 +90,12 @@ class Reader(ABC):
 
     def corpus_facts(self, subsets: Sequence[Subset], voices: Sequence[Voices]) -> CorpusFacts:
         languages: Counter[str] = Counter()
+        styles: Counter[str] = Counter()
         steps, ids, speaks_answers = 0, 0, False
         untaught = set(self._layouts)
         for example in (example for subset in subsets for example in subset.originals.survey(SURVEY)):
             languages[example.language] += 1
+            styles[plain_style(self.style(example))] += 1
             with suppress(VocableError):
                 untaught -= self.layouts(example).keys()
                 if (material := self.material(example)).words and material.speech is not None:
@@ -97,7 +107,17 @@ class Reader(ABC):
             log.warning(
                 "No row can teach layouts.%s, so the model goes without.", " or layouts.".join(sorted(untaught))
             )
-        return CorpusFacts(commonest, steps / max(ids, 1), takes_voice, sorted(untaught), speaks_answers)
+        lengths = np.sort(np.concatenate([each.store.seconds[each.survey(SURVEY).indices] for each in subsets]))
+        return CorpusFacts(
+            commonest,
+            steps / max(ids, 1),
+            takes_voice,
+            sorted(untaught),
+            speaks_answers,
+            longest_seconds=float(lengths[-1]),
+            usual_seconds=float(lengths[lengths.cumsum().searchsorted(lengths.sum() / 2)]),
+            styles=[style for style, _ in styles.most_common(_STYLES) if style],
+        )
 
     def _too_long(self, example: Example, material: Material) -> str | None:
         prompted = replace(material, voice=example.tokens.values.new_empty(self.voice_steps, 0))

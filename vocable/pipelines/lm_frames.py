@@ -7,8 +7,10 @@ import numpy as np
 from vocable.data.store import Example
 from vocable.errors import VocableError
 from vocable.lm.layouts import LISTENING, Material, steps_per_word
+from vocable.lm.space import patched
 from vocable.pipelines.lm_examples import Reader
 from vocable.text import split_words
+from vocable.text.styles import style_ids
 from vocable.tokens import Tokens
 
 
@@ -16,7 +18,8 @@ class FrameReader(Reader):
     def material(self, example: Example, rng: np.random.Generator | None = None) -> Material:
         asr, language = "asr" in self._layouts, example.language
         if not (example.answer and "qa" in self._layouts):
-            return self._material(example.text or "", example.tokens, language, self._speaks, asr)
+            material = self._material(example.text or "", example.tokens, language, self._speaks, asr)
+            return replace(material, style=style_ids(self.vocabulary, self.style(example), language))
         answer = self._material(example.answer.texts[0], example.answer.tokens, language, True, True)
         question = self._material(example.text or "", example.tokens, language, False, asr)
         return replace(answer, question=question, spoken_by=self.config.answers_by)
@@ -55,6 +58,6 @@ class FrameReader(Reader):
         return replace(
             written,
             words=vocabulary.read(tokens.words or split_words(text, language), language) if reads else [],
-            speech=tokens.values,
+            speech=patched(tokens.values, self.patch),
             word_steps=None if times is None else steps_per_word(times[:, 0].tolist(), tokens.steps, rate),
         )

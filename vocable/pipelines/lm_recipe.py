@@ -21,6 +21,7 @@ from vocable.lm.layouts import SPEAKING, teach
 from vocable.lm.model import SpeechLM
 from vocable.lm.saved import Description, Trained
 from vocable.lm.sequence import NO_TEXT, Marker, Packed, Sequence, pack
+from vocable.lm.space import patched
 from vocable.noise import keyed, stable_hash
 from vocable.pipelines.lm_examples import Reader
 from vocable.pipelines.model import wrap
@@ -47,7 +48,7 @@ class LanguageModelRecipe:
         self.stages = [Stage(train.steps, [Update(self._losses)])]
         self.sampler = Sampler(data.training, self._config.data.weights, train.batch_seconds, train.seed)
         self.validation = one_pass(data.validation, train.batch_seconds)
-        self._flops = self.module.backbone.flops()
+        self._flops = self.module.flops()
 
     def batch(self, picks: Many[Pick], step: int | None, stage: int) -> Batch:
         """Validation has the same layouts and noise every time."""
@@ -66,9 +67,11 @@ class LanguageModelRecipe:
         packed = pack(sequences)
         tokens, text = sum(packed.lengths), packed.text_targets.shape[1]
         pairs = sum(length * (length + 1) // 2 for length in packed.lengths)
-        flops = sum(cost * count for cost, count in zip(self._flops, (tokens, pairs, text), strict=True))
+        work = {"tokens": tokens, "pairs": pairs, "text": text, "heard": len(packed.speech_at)}
+        flops = sum(self._flops[name] * n for name, n in (work | {"speech": sum(packed.steps_predicted)}).items())
         counts = {"text": int((packed.text_targets[1] != NO_TEXT).sum()), "distillation": text}
         counts |= {"stop": packed.stop_targets.shape[1], "speech": sum(packed.steps_predicted)}
+        counts["ctc"] = sum(len(each.ids) for each in packed.transcripts)
         return Batch(packed, seeds, step or self._config.train.steps, {**counts, "tokens": tokens, "flops": flops})
 
     def measure(self, model: SpeechLM, batch: Batch, totals: Mapping[str, float]) -> dict[str, Tensor]:
@@ -115,7 +118,9 @@ class LanguageModelRecipe:
             other = self._voices[training][pick.source].pick(pick.row, rng)
             if other is not None:
                 prompt = self._store(pick, training)[other].tokens.values
-                material = replace(material, voice=prompt[: reader.voice_steps])
+                material = replace(material, voice=patched(prompt, reader.patch)[: reader.voice_steps])
+        if material.style and rng.random() >= config.voice.styled:
+            material = replace(material, style=[])
         sequence = teach(layout, material)
         if len(sequence) > reader.max_positions:
             raise VocableError(f"It takes {len(sequence)} positions, and the backbone has {reader.max_positions}.")
@@ -123,4 +128,4 @@ class LanguageModelRecipe:
 
 
 def _targets_of(term: str) -> str:
-    return term if term in ("text", "distillation", "stop") else "speech"
+    return term if term in ("text", "distillation", "stop", "ctc") else "speech"

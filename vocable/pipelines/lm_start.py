@@ -17,6 +17,7 @@ from vocable.noise import seeded
 from vocable.pipelines.config import RunConfig
 from vocable.pipelines.lm_examples import SURVEY
 from vocable.pipelines.lm_frames import FrameReader
+from vocable.pipelines.lm_parts import load_donors, take_parts
 from vocable.pipelines.lm_recipe import LanguageModelRecipe
 from vocable.pipelines.lm_words import WordReader
 from vocable.pipelines.run_data import RunData
@@ -51,6 +52,8 @@ class ModelStart:
 
     def check(self, corpora: Sequence[Path]) -> None:
         config = self.config
+        for name in filter(None, vars(config.parts).values()):
+            find_model(name)
         if not config.init and (manifests := [path for path in corpora if not is_store(path)]):
             rows = (row for path in manifests for row in islice(read_manifest(path, config.language), SURVEY))
             texts = (
@@ -80,7 +83,9 @@ def build_recipe(
             start = resumed.build(tokenizer, config)
         elif config.init:
             start = find_model(config.init).load(tokenizer, config)
-        vocabulary = start.vocabulary if start else learn_vocabulary(config.text, config.backbone, data.training)
+        donors = {} if resumed else load_donors(config, tokenizer)
+        parent = start or donors.get("backbone")
+        vocabulary = parent.vocabulary if parent else learn_vocabulary(config.text, config.backbone, data.training)
         backbone = start.model.backbone if start else _backbone(config, vocabulary)
 
         reader = (WordReader if config.by_word else FrameReader)(config, vocabulary, tokenizer, backbone.max_positions)
@@ -95,6 +100,7 @@ def build_recipe(
                 )
 
         model = start.model if start else SpeechLM(config, backbone, tokenizer, _statistics_sample(training))
+        take_parts(model, donors, config)
         _choose_what_trains(model, config)
 
     voices = [reader.voices(subset) for subset in training]
@@ -102,6 +108,9 @@ def build_recipe(
     if start:  # A language that the parent learnt stays open.
         facts = replace(facts, languages=list(dict.fromkeys(facts.languages + start.corpus.languages)))
         facts = replace(facts, speaks_answers=facts.speaks_answers or start.corpus.speaks_answers)
+        facts = replace(facts, styles=list(dict.fromkeys(facts.styles + start.corpus.styles)))
+        if facts.longest_seconds and start.corpus.longest_seconds:
+            facts = replace(facts, longest_seconds=max(facts.longest_seconds, start.corpus.longest_seconds))
     if config.init and start and not resumed:
         learnt = find_model(config.init).config.layouts.trained.keys() - start.corpus.untaught
         facts = replace(facts, untaught=[name for name in facts.untaught if name not in learnt])

@@ -18,7 +18,7 @@ from transformers import CONFIG_MAPPING, AttentionInterface, AutoConfig, AutoMod
 from transformers.initialization import no_init_weights
 
 from vocable.errors import VocableError
-from vocable.layers.modules import blocks
+from vocable.layers.modules import blocks, training_flops
 from vocable.layers.packing import Packing
 from vocable.pretrained.loading import load_model, quiet
 from vocable.pretrained.lora import without_lora
@@ -70,7 +70,13 @@ class _Probe(Packing):
         self.windows: set[int | None] = set()
 
     def attend(
-        self, layer: Hashable, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        self,
+        layer: Hashable,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float | None = None,
+        window: int | None = None,
     ) -> Tensor:
         self.windows.add(window)
         return super().attend(layer, query, key, value, scale, window)
@@ -189,14 +195,9 @@ class Backbone(nn.Module):
 
     def flops(self) -> tuple[int, int, int]:
         """Training operations for a position, for a pair of positions that attend, and for a text target."""
-
-        def cost(weights: list[Tensor]) -> int:
-            return sum((6 if weight.requires_grad else 4) * weight.numel() for weight in weights if weight.ndim > 1)
-
         layers, heads = blocks(self), getattr(self._settings, "num_attention_heads", 0)
         attended = heads and heads * (getattr(self._settings, "head_dim", None) or self.width // heads)
-        inner: list[Tensor] = [weight for layer in layers for weight in layer.parameters()]
-        return cost(inner), 12 * attended * len(layers), cost([self.text_layers[1].weight])
+        return sum(map(training_flops, layers)), 12 * attended * len(layers), training_flops(self.text_layers[1])
 
     def _run(self, inputs: Tensor, **options: Any) -> Tensor:
         return self.lm.base_model(inputs_embeds=inputs, use_cache=False, **options).last_hidden_state

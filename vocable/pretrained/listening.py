@@ -18,10 +18,12 @@ def inference(device: torch.device) -> Iterator[None]:
         yield
 
 
-def split_at_pauses(wave: Tensor, sample_rate: int) -> list[Tensor]:
-    """`wave` [time] in windows of at most 30 s, each ending at the quietest moment of its last third."""
-    longest, hop = WINDOW_SECONDS * sample_rate, sample_rate // 50
-    earliest = longest * 2 // 3
+def split_at_pauses(
+    wave: Tensor, sample_rate: int, seconds: float = WINDOW_SECONDS, least: float = 2 / 3
+) -> list[Tensor]:
+    """`wave` [time] in windows of at most `seconds`, each ending at its quietest moment after `least` of them."""
+    longest, hop = int(seconds * sample_rate), sample_rate // 50
+    earliest = int(longest * least)
     windows = []
     while len(wave) > longest:
         latest = min(longest, len(wave) - sample_rate)  # a sliver of a last window would be heard as a word

@@ -1,10 +1,13 @@
 """What every speech head offers the model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from vocable.diffusion_head.dit import Past
+from vocable.layers.modules import training_flops
 from vocable.noise import Noise
 
 
@@ -29,12 +32,16 @@ class SpeechHead(nn.Module, ABC):
         """Weighted terms, each [n]. Their means add up to the head's loss."""
 
     @abstractmethod
-    def sample(self, hidden: Tensor, noise: Noise, temperature: float) -> Tensor:
-        """One step for each row. At temperature 0 the noise has no effect."""
+    def sample(self, hidden: Tensor, noise: Noise, temperature: float, pasts: Sequence[Past] = ()) -> Tensor:
+        """One step for each row. At temperature 0 the noise has no effect. A head may read the rows' `pasts`."""
 
     @abstractmethod
-    def score(self, hidden: Tensor, steps: Tensor) -> Tensor:
-        """[n], higher where `steps` fit better, and free of noise."""
+    def score(self, hidden: Tensor, steps: Tensor, places: Tensor) -> Tensor:
+        """[n], higher where `steps` fit better, and free of noise. `places` are as in `Targets`."""
+
+    def flops(self) -> int:
+        """Training operations for a step."""
+        return training_flops(self)
 
     def vectors(self, steps: Tensor) -> Tensor:
         """[n, width]: steps as the adapter takes them."""

@@ -1,5 +1,6 @@
 """The head for discrete codes: a classifier per level, in parallel or one level after another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vocable.decoding.samplers import sample_classes
+from vocable.diffusion_head.dit import Past
 from vocable.errors import VocableError
 from vocable.lm.heads.base import SpeechHead, Targets
 from vocable.noise import Noise
@@ -49,15 +51,15 @@ class CodesHead(SpeechHead):
         return self._embed(steps).sum(1)
 
     def loss(self, hidden: Tensor, targets: Targets) -> dict[str, Tensor]:
-        return {"codes": -self.score(hidden, targets.steps)}
+        return {"codes": -self.score(hidden, targets.steps, targets.places)}
 
-    def score(self, hidden: Tensor, steps: Tensor) -> Tensor:
+    def score(self, hidden: Tensor, steps: Tensor, places: Tensor) -> Tensor:
         """The log-probability of the codes, averaged over levels."""
         logits = self._logits(self._states(hidden, steps[:, :-1]), slice(None))
         losses = F.cross_entropy(logits.flatten(0, 1).float(), steps.T.flatten(), reduction="none")
         return -losses.view(logits.shape[:2]).mean(0)
 
-    def sample(self, hidden: Tensor, noise: Noise, temperature: float) -> Tensor:
+    def sample(self, hidden: Tensor, noise: Noise, temperature: float, pasts: Sequence[Past] = ()) -> Tensor:
         levels = len(self.codebooks)
         at_once = 1 if self.depth else levels
         codes = hidden.new_zeros(len(hidden), 0, dtype=torch.long)

@@ -3,12 +3,14 @@
 TASLM-emb's is a part of it: one variance for all steps, no MLP, and only the squared error and the KL term.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vocable.diffusion_head.dit import Past
 from vocable.lm.heads.base import SpeechHead, Targets
 from vocable.noise import Noise
 from vocable.settings import bounded
@@ -58,11 +60,11 @@ class GaussianHead(SpeechHead):
         flux = -change * (targets.places > 0)
         return {"regression": regression, "kl": kl_weight * kl, "flux": self.config.flux_weight * flux}
 
-    def sample(self, hidden: Tensor, noise: Noise, temperature: float) -> Tensor:
+    def sample(self, hidden: Tensor, noise: Noise, temperature: float, pasts: Sequence[Past] = ()) -> Tensor:
         mean, log_variance = self._moments(hidden)
         return self._latent(mean + temperature * (log_variance / 2).exp() * noise.normal(mean.shape[1]))
 
-    def score(self, hidden: Tensor, steps: Tensor) -> Tensor:
+    def score(self, hidden: Tensor, steps: Tensor, places: Tensor) -> Tensor:
         """Minus the mean squared error of the latent at the Gaussian's mean."""
         return -(self._latent(self._moments(hidden)[0]) - steps).square().mean(-1)
 

@@ -3,6 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain, islice
+from os import PathLike
+from pathlib import Path
 from typing import Any, TypedDict, Unpack, overload
 
 import torch
@@ -18,12 +21,13 @@ from vocable.lm.programs import Output, Pace
 from vocable.lm.saved import Trained
 from vocable.lm.sequence import pack
 from vocable.metrics.voicing import holds_speech
-from vocable.pipelines.model.conversation import Context, Conversation, History, checked_text
+from vocable.pipelines.model.conversation import MAX_TEXT_CHARACTERS, Context, Conversation, History, checked_text
 from vocable.pipelines.model.results import Answer, Continuation, Score, Speech
-from vocable.text import base_language, language_tag, split_words
+from vocable.text import base_language, join_words, language_tag, split_words
 from vocable.tokens import Tokens
 
-_ROWS = 32
+ROWS = 32
+NOTHING_TO_SPEAK = "There is nothing to speak in the text. Give at least one word."
 _MOST_TOKENS = 4096
 # Each task's layouts, of which the first is the one to suggest, and what a model that lacks them cannot do.
 _TASKS = {
@@ -40,6 +44,7 @@ class Speaking(TypedDict, total=False):
     language: str | None  # for a model that was trained on several
     temperature: float | None  # of the speech head
     layout: str | None  # for a model that was trained on two that speak
+    style: str | None  # a description such as "slow", for a model that was trained with some
 
 
 class Asking(TypedDict, total=False):
@@ -107,21 +112,44 @@ class Model(ABC):
             raise VocableError(f"Got {len(texts)} texts and {len(voices)} voices. Give one voice, or one for each.")
         return _like(text, self._speak(texts, voices, seed, **options))
 
-    def stream(
+    def speak_pieces(
         self, text: str, voice: Clip | None = None, seed: int = 0, **options: Unpack[Speaking]
     ) -> Iterator[Speech]:
-        """The samples of `speak`, in chunks as they are made. The last chunk's `stop_reason` is that of the whole."""
+        """The samples of `speak`, sentence by sentence. It is as fast, and holds only a batch of them in memory."""
+        self.check_task("tts")
+        return self._speak_pieces(text, self._voice(voice), seed, **options)
+
+    def stream(
+        self, text: str | Iterable[str], voice: Clip | None = None, seed: int = 0, **options: Unpack[Speaking]
+    ) -> Iterator[Speech]:
+        """The samples of `speak`, in chunks as they are made. The last chunk's `stop_reason` is that of the whole.
+
+        The text may itself arrive in chunks, cut anywhere.
+        """
         self.check_task("tts")
         return self._stream(text, self._voice(voice), seed, **options)
+
+    def voice(self, recording: Clip, text: str | None = None, language: str | None = None) -> Tokens:
+        """A voice to use again or to `save`: from a few seconds of speech and perhaps their text, or a saved one."""
+        if not (isinstance(recording, Tokens) or is_saved(recording)):
+            return self._voice_tokens(as_audio(recording), text, language)
+        if text is not None:
+            raise VocableError("A saved voice cannot take a transcript. Give it with the recording.")
+        return self.tokenizer.check(recording if isinstance(recording, Tokens) else Tokens.load(str(recording)))
 
     @overload
     def transcribe(self, audio: Clip) -> str: ...  # type: ignore[overload-overlap]
     @overload
     def transcribe(self, audio: Sequence[Clip]) -> list[str]: ...
     def transcribe(self, audio: Clip | Sequence[Clip]) -> str | list[str]:
-        """The text of a recording, or of each in a list."""
+        """The text of a recording of any length, or of each in a list."""
         self.check_task("asr")
-        return _like(audio, self._transcribe(self._encoded([self.hear(each) for each in _listed(audio)])))
+        pieces = [self._pieces(self.hear(each, any_length=True)) for each in _listed(audio)]
+        waiting, texts = chain(*pieces), []
+        while batch := list(islice(waiting, 4 * ROWS)):
+            texts += self._transcribe(self._encoded(batch))
+        found, language = iter(texts), self.known_language(None)
+        return _like(audio, [join_words([*filter(None, islice(found, len(own)))], language) for own in pieces])
 
     @overload
     def answer(self, question: Clip, voice: Clip | None = None, seed: int = 0, **options: Unpack[Asking]) -> Answer: ...  # type: ignore[overload-overlap]
@@ -162,11 +190,11 @@ class Model(ABC):
         heard, text = self.hear(audio), None if text is None else checked_text(text, "the transcript")
         return self._score(self.tokenizer.encode(heard, text) if isinstance(heard, Audio) else heard, text)
 
-    def hear(self, recording: Clip) -> Audio | Tokens:
+    def hear(self, recording: Clip, any_length: bool = False) -> Audio | Tokens:
         """A recording in memory, or the reason why the model cannot take it."""
         heard = self.tokenizer.check(recording) if isinstance(recording, Tokens) else as_audio(recording)
         seconds = heard.seconds if isinstance(heard, Audio) else heard.num_samples / self.tokenizer.spec.sample_rate
-        if seconds > self.config.max_seconds:
+        if seconds > self.config.max_seconds and not any_length:
             raise VocableError(
                 f"{_name(recording)} lasts {seconds:.1f} s, and this model takes at most "
                 f"{self.config.max_seconds:g} s. Split it."
@@ -184,11 +212,12 @@ class Model(ABC):
         raise no_speech(recording)
 
     def generate(
-        self, requests: Sequence[Iterable[Part]], seed: int = 0, temperature: float | None = None
+        self, requests: Sequence[Iterable[Part]], seed: int | Sequence[int] = 0, temperature: float | None = None
     ) -> list[Output]:
         """Follow layouts to their end, and return steps and ids as the model made them."""
-        generation = self._generation(min(len(requests), _ROWS), temperature)
-        outputs = [generation.add(parts, seed) for parts in requests]
+        generation = self._generation(min(len(requests), ROWS), temperature)
+        seeds = seed if isinstance(seed, Sequence) else [seed] * len(requests)
+        outputs = list(map(generation.add, requests, seeds))
         while generation.engine.busy:
             generation.engine.advance()
         return outputs
@@ -209,25 +238,36 @@ class Model(ABC):
         """The ids that the model reads for each word, or the reason why it cannot speak `text`."""
 
     @abstractmethod
-    def _voice(self, voice: Clip | None) -> Tensor | None: ...
+    def _voice_tokens(self, audio: Audio, text: str | None, language: str | None) -> Tokens: ...
 
     @abstractmethod
-    def _speak(self, texts: list[str], voices: list[Tensor | None], seed: int, **options: Any) -> list[Speech]: ...
+    def _voice(self, voice: Clip | None) -> Any:
+        """What the methods below take as a voice."""
 
     @abstractmethod
-    def _stream(self, text: str, voice: Tensor | None, seed: int, **options: Any) -> Iterator[Speech]: ...
+    def _speak(self, texts: list[str], voices: list[Any], seed: int, **options: Any) -> list[Speech]: ...
+
+    @abstractmethod
+    def _stream(self, text: str | Iterable[str], voice: Any, seed: int, **options: Any) -> Iterator[Speech]: ...
+
+    def _speak_pieces(self, text: str, voice: Any, seed: int, **options: Any) -> Iterator[Speech]:
+        return self._stream(text, voice, seed, **options)
+
+    def _pieces(self, heard: Audio | Tokens) -> Sequence[Audio | Tokens]:
+        """What is transcribed of a recording, each piece on its own."""
+        return [heard]
 
     @abstractmethod
     def _transcribe(self, heard: list[Tokens]) -> list[str]: ...
 
     @abstractmethod
     def _answer(
-        self, heard: list[Tokens], voice: Tensor | None, seed: int, around: Conversation, limit: int, temperature: Any
+        self, heard: list[Tokens], voice: Any, seed: int, around: Conversation, limit: int, temperature: Any
     ) -> list[Answer]: ...
 
     @abstractmethod
     def _stream_answer(
-        self, heard: Tokens, voice: Tensor | None, seed: int, around: Conversation, limit: int, temperature: Any
+        self, heard: Tokens, voice: Any, seed: int, around: Conversation, limit: int, temperature: Any
     ) -> Iterator[Answer]: ...
 
     @abstractmethod
@@ -250,9 +290,9 @@ class Model(ABC):
             raise VocableError(f"An answer may have from 1 to {_MOST_TOKENS} tokens, not {max_tokens}.")
         return Conversation(system, history, context), max_tokens, temperature
 
-    def _words(self, text: str, language: str) -> list[str]:
-        if not (words := split_words(checked_text(text, "the text to speak"), language)):
-            raise VocableError("There is nothing to speak in the text. Give at least one word.")
+    def _words(self, text: str, language: str, most: int = MAX_TEXT_CHARACTERS) -> list[str]:
+        if not (words := split_words(checked_text(text, "the text to speak", most), language)):
+            raise VocableError(NOTHING_TO_SPEAK)
         return words
 
     def _encoded(self, heard: list[Audio | Tokens]) -> list[Tokens]:
@@ -272,8 +312,10 @@ class Model(ABC):
         return Score(*(float(part.mean()) if len(part) else None for part in parts))
 
     def _generation(self, rows: int, temperature: float | None) -> Generation:
-        temperature = checked_temperature(self.lm.head.temperature if temperature is None else temperature)
-        return Generation(self.lm, self._pace, self._bans, rows, temperature, self._precision)
+        return Generation(self.lm, self._pace, self._bans, rows, self._temperature(temperature), self._precision)
+
+    def _temperature(self, given: float | None) -> float:
+        return checked_temperature(self.lm.head.temperature if given is None else given)
 
     @cached_property
     def _bans(self) -> Tensor:
@@ -289,6 +331,13 @@ def checked_temperature(temperature: float) -> float:
     if not 0 <= temperature <= 10:
         raise VocableError(f"The temperature must be between 0 and 10, not {temperature}.")
     return temperature
+
+
+def is_saved(voice: Clip) -> bool:
+    """Whether a voice is tokens, or a file of them."""
+    return isinstance(voice, Tokens) or (
+        isinstance(voice, str | PathLike) and Path(voice).suffix.lower() == ".safetensors"
+    )
 
 
 def no_speech(recording: Clip) -> VocableError:

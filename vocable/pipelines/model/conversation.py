@@ -36,11 +36,9 @@ class Conversation:
         )
 
 
-def checked_text(text: object, role: str) -> str:
+def checked_text(text: object, role: str, most: int = MAX_TEXT_CHARACTERS) -> str:
     if not isinstance(text, str):
         raise VocableError(f"Expected text as {role}, not {type(text).__name__}.")
-    if len(text) > MAX_TEXT_CHARACTERS:
-        raise VocableError(
-            f"There are over {MAX_TEXT_CHARACTERS:,} characters in {role}. Shorten it, or give it in parts."
-        )
+    if len(text) > most:
+        raise VocableError(f"There are over {most:,} characters in {role}. Shorten it, or give it in parts.")
     return text

@@ -16,8 +16,8 @@ from vocable.lm.parts import Compose, Part
 from vocable.lm.programs import Output
 from vocable.lm.saved import Trained
 from vocable.metrics.voicing import holds_speech
-from vocable.pipelines.model.base import Clip, Model, checked_temperature, no_speech
-from vocable.pipelines.model.conversation import Conversation
+from vocable.pipelines.model.base import Clip, Model, checked_temperature, is_saved, no_speech
+from vocable.pipelines.model.conversation import Conversation, checked_text
 from vocable.pipelines.model.results import Answer, Continuation, Score, Speech, joined
 from vocable.pretrained.backbone import Backbone
 from vocable.progress import log
@@ -74,14 +74,19 @@ class WordModel(Model):
         scripts = [self._question(tokens, Conversation(), max_tokens, silent=True) for tokens in questions]
         return ["".join(output.words).strip() for output in self.generate(scripts)]
 
+    def _voice_tokens(self, audio: Audio, text: str | None, language: str | None) -> Tokens:
+        if not holds_speech(audio):
+            raise no_speech(audio)
+        return self.tokenizer.encode(audio, text)
+
     def _voice(self, voice: Clip | None) -> Tensor:
         if voice is None:
             return torch.tensor(self.corpus.voice)
-        if not isinstance(voice, Tokens):
-            if not holds_speech(audio := as_audio(voice)):
+        if not is_saved(voice):
+            if not holds_speech(audio := as_audio(voice)):  # type: ignore[arg-type]
                 raise no_speech(voice)
             return self.tokenizer.voice_of(audio)
-        if (speaker := self.tokenizer.check(voice).speaker) is None:
+        if (speaker := self.voice(voice).speaker) is None:
             raise VocableError("These tokens do not say whose voice they are in. Give a recording as the voice.")
         return speaker
 
@@ -93,8 +98,9 @@ class WordModel(Model):
         return [Speech(sound, "stop") for sound in self._decoded(spoken, voices)]
 
     def _stream(
-        self, text: str, voice: Tensor | None, seed: int, temperature: Any = None, **options: Any
+        self, text: str | Iterable[str], voice: Tensor | None, seed: int, temperature: Any = None, **options: Any
     ) -> Iterator[Speech]:
+        text = checked_text(text, "a TASLM's text to speak")
         phrases = self._phrases(self._script(text, **options), self._text_words(text), voice, seed, temperature)
         return (Speech(sound, reason) for _, sound, reason in phrases)
 
@@ -159,7 +165,11 @@ class WordModel(Model):
     def _turn(self, heard: Tokens, opening: Opening) -> Material:
         return spoken_turn(self._bridge, heard.words or (), opening, self.lm.space.steps(heard))
 
-    def _script(self, text: str, language: str | None = None, layout: str | None = None) -> Iterable[Part]:
+    def _script(
+        self, text: str, language: str | None = None, layout: str | None = None, style: str | None = None
+    ) -> Iterable[Part]:
+        if style:
+            raise VocableError("A TASLM takes no style. Leave it out.")
         if layout not in (None, "aligned"):
             raise unknown("layout of this model", layout, ["aligned"])
         self.read(text, language)

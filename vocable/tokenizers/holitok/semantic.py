@@ -1,11 +1,17 @@
 """HoliTok's semantic encoder: a causal transformer over latents, without positions or a final norm."""
 
+from collections.abc import Hashable
+from functools import partial
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vocable.layers.block import Block
 from vocable.layers.linear import Linear
 from vocable.layers.modules import in_dtype_of
+from vocable.layers.packing import Packing
 from vocable.layers.streaming import State
 from vocable.tokenizers.holitok.config import SemanticSettings
 
@@ -17,32 +23,22 @@ class SemanticEncoder(nn.Module):
         super().__init__()
         self.settings, self.width = settings, settings.width
         self.inputs = Linear(inputs, settings.width)
-        self.blocks = nn.ModuleList(_Block(settings) for _ in range(settings.layers))
+        self.blocks = nn.ModuleList(Block(self.width, settings.heads, settings.hidden) for _ in range(settings.layers))
 
-    def forward(self, latents: Tensor, state: State | None = None) -> Tensor:
-        """With a `state`, which starts as {}, these are the next steps of a stream."""
+    def forward(self, latents: Tensor, state: State | None = None, packing: Packing | None = None) -> Tensor:
+        """With a `state`, which starts as {}, these are a stream's next steps. With a `packing` there is no batch."""
         x = self.inputs(in_dtype_of(self, latents))
         for block in self.blocks:
-            x = block(x, state)
+            x = block(x, packing.attend if packing else partial(_attend, state))
         return x
 
 
-class _Block(nn.Module):
-    def __init__(self, settings: SemanticSettings) -> None:
-        super().__init__()
-        width, self.heads = settings.width, settings.heads
-        self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.qkv, self.attention_out = Linear(width, 3 * width, bias=False), Linear(width, width)
-        self.mlp_in, self.mlp_out = Linear(width, settings.hidden), Linear(settings.hidden, width)
-
-    def forward(self, x: Tensor, state: State | None) -> Tensor:
-        qkv = self.qkv(self.attention_norm(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        query, memory, mask = qkv[0], qkv[1:], None
-        if state is not None:
-            if self in state:
-                memory = torch.cat([state[self], memory], 3)
-                mask = x.new_ones(x.shape[1], memory.shape[3], dtype=torch.bool).tril(memory.shape[3] - x.shape[1])
-            state[self] = memory
-        attended = F.scaled_dot_product_attention(query, memory[0], memory[1], mask, is_causal=mask is None)
-        x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
-        return x + self.mlp_out(F.silu(self.mlp_in(self.mlp_norm(x))))
+def _attend(state: Any, layer: Hashable, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    memory, mask, steps = torch.stack([key, value]).transpose(2, 3), None, query.shape[1]
+    if state is not None:
+        if layer in state:
+            memory = torch.cat([state[layer], memory], 3)
+            mask = query.new_ones(steps, memory.shape[3], dtype=torch.bool).tril(memory.shape[3] - steps)
+        state[layer] = memory
+    attended = F.scaled_dot_product_attention(query.transpose(1, 2), memory[0], memory[1], mask, is_causal=mask is None)
+    return attended.transpose(1, 2)

@@ -1,0 +1,257 @@
+"""How a model of frames speaks: a text of any length, sentence by sentence, in one voice."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vocable.audio import Audio
+from vocable.data.manifest import Timed
+from vocable.devices import autocast
+from vocable.errors import VocableError, unknown
+from vocable.lm.layouts import LAYOUTS, SPEAKING, Material, steps_per_word
+from vocable.lm.model import voice_steps
+from vocable.lm.parts import Part
+from vocable.lm.programs import Output, Pace
+from vocable.lm.saved import Trained
+from vocable.noise import stable_hash
+from vocable.pipelines.model.base import NOTHING_TO_SPEAK, ROWS, Clip, Model
+from vocable.pipelines.model.conversation import checked_text
+from vocable.pipelines.model.prompts import TRANSCRIBED_SECONDS, check_transcribed, opening, without_words
+from vocable.pipelines.model.results import Speech, joined, spoken_in_turn
+from vocable.pretrained.aligner import load_aligner
+from vocable.text.sentences import Word, arriving_words, sentences
+from vocable.text.styles import style_ids, style_words
+from vocable.tokens import Tokens
+
+# A stream's chunks start at one step, for an early first sound, and double up to this: the codec is faster on more.
+_LARGEST_CHUNK_STEPS = 8
+_MOST_CHARACTERS = 10_000_000  # a week of speech
+_MOST_STYLE_IDS = 512
+
+
+@dataclass
+class _Reading:
+    """One text on its way to speech."""
+
+    layout: str
+    manner: Material  # the voice and the style
+    pieces: Iterator[Iterator[Word]]
+    seed: int
+    begun: int = 0
+    seconds: float = 0.0  # spoken so far
+    stop_reason: str = "stop"
+
+    def script(self, words: Iterable[Word]) -> tuple[Iterable[Part], int]:
+        """The next piece's parts and seed."""
+        seed = stable_hash(self.seed, self.begun) if self.begun else self.seed
+        self.begun += 1
+        return LAYOUTS[self.layout](replace(self.manner, coming=(word.ids for word in words))), seed
+
+
+class FrameSpeaker(Model):
+    _pace: Pace
+
+    def __init__(self, trained: Trained, precision: str = "fp32") -> None:
+        super().__init__(trained, precision)
+        rate = self.lm.space.step_rate
+        self._pace = Pace(rate, self.corpus.steps_per_id, math.ceil(self.config.max_seconds * rate))
+        self._longest = self.corpus.longest_seconds or self.config.max_seconds
+
+    def read(self, text: str, language: str | None = None) -> list[list[int]]:
+        return [word.ids for word in self._read(text, self.known_language(language))]
+
+    def _voice_tokens(self, audio: Audio, text: str | None, language: str | None) -> Tokens:
+        self._check_takes_voice()
+        if text is None:  # A second to spare, so that the cut leaves the prompt's own steps as they are.
+            return self.tokenizer.encode(opening(audio, self.config.voice.seconds + 1))
+        check_transcribed(audio.seconds, self.config.max_seconds)
+        language = self.known_language(language)
+        words, times = [word.text for word in self._read(text, language)], None
+        if "interleaved" in self.layouts:
+            times = torch.tensor(load_aligner(language, device=self.lm.device).align(audio, words))
+        return replace(self.tokenizer.encode(audio), words=tuple(words), word_times=times)
+
+    def _voice(self, voice: Clip | None) -> Tokens | None:
+        if voice is None:
+            return None
+        self._check_takes_voice()
+        tokens = self.voice(voice)
+        # An example from a store has words too, however long it is.
+        seconds = tokens.num_samples / self.tokenizer.spec.sample_rate
+        return tokens if seconds <= TRANSCRIBED_SECONDS else without_words(tokens)
+
+    def _speak(
+        self, texts: list[str], voices: list[Tokens | None], seed: int, temperature: Any = None, **options: Any
+    ) -> list[Speech]:
+        readings = [self._reading(text, voice, seed, **options) for text, voice in zip(texts, voices, strict=True)]
+        spoken: list[list[Speech]] = [[] for _ in texts]
+        for number, speech in self._batches(readings, temperature):
+            spoken[number].append(speech)
+        return [spoken_in_turn(own) for own in spoken]
+
+    def _speak_pieces(
+        self, text: str, voice: Tokens | None, seed: int, temperature: Any = None, **options: Any
+    ) -> Iterator[Speech]:
+        return (speech for _, speech in self._batches([self._reading(text, voice, seed, **options)], temperature))
+
+    def _stream(
+        self, text: str | Iterable[str], voice: Tokens | None, seed: int, temperature: Any = None, **options: Any
+    ) -> Iterator[Speech]:
+        reading, temperature = self._reading(text, voice, seed, **options), self._temperature(temperature)
+        # Steps that wait to fill a chunk would also wait for the next word.
+        largest = _LARGEST_CHUNK_STEPS if isinstance(text, str) else 1
+
+        def chunks() -> Iterator[Speech]:
+            for piece in reading.pieces:
+                words: list[Word] = []
+                told = 0
+                for sound, output, last in self._chunks(*reading.script(_noted(piece, words)), temperature, largest):
+                    times = self._times(reading, words, output, told)
+                    told += len(times or ())
+                    if last:
+                        self._finish(reading, output)
+                    yield Speech(sound, reading.stop_reason, times)
+            if not reading.begun:
+                raise VocableError(NOTHING_TO_SPEAK)
+
+        return chunks()
+
+    def _reading(
+        self,
+        text: str | Iterable[str],
+        voice: Tokens | None,
+        seed: int,
+        language: str | None = None,
+        layout: str | None = None,
+        style: str | None = None,
+    ) -> _Reading:
+        """All of a text that is given whole is checked here."""
+        trained, language = [name for name in SPEAKING if name in self.layouts], self.known_language(language)
+        if layout not in (None, *trained):
+            raise unknown("layout of this model", layout, trained)
+        layout = layout or trained[0]
+        if isinstance(text, str) or not isinstance(text, Iterable):
+            words: Iterable[Word] = self._read(text, language)
+        else:
+            words = (self._word(word, language) for word in arriving_words(text, language))
+        manner = replace(self._manner(voice, layout, language), style=self._style(style, language))
+        return _Reading(layout, manner, sentences(words, self._ids_in(self._longest)), seed)
+
+    def _manner(self, voice: Tokens | None, layout: str, language: str) -> Material:
+        """With a transcript, the prompt is also the beginning of each sentence."""
+        end, lead = self.vocabulary.end_id, None
+        if voice is None:
+            return Material(end)
+        if voice.words and (layout != "interleaved" or voice.word_times is not None):
+            steps = self.lm.space.steps(voice)
+            if len(voice.words) > len(steps) and layout == "interleaved":
+                raise VocableError(f"The voice is too short for {len(voice.words)} words. Check its transcript.")
+            starts = [0.0] if voice.word_times is None else voice.word_times[:, 0].tolist()
+            shares = steps_per_word(starts, len(steps), self._pace.step_rate)
+            lead = Material(end, self.vocabulary.read(voice.words, language), speech=steps, word_steps=shares)
+        return Material(end, voice=self.lm.voice_prompt(voice), lead=lead)
+
+    def _style(self, description: str | None, language: str) -> list[int]:
+        if not (words := style_words(checked_text("" if description is None else description, "the style"))):
+            return []
+        if not self.corpus.styles:
+            raise VocableError("This model was trained without styles. Leave it out, or give rows a 'style' and train.")
+        # A pretrained backbone knows more words than its speech has shown it.
+        known = {word for style in self.corpus.styles for word in style_words(style)}
+        if self.config.text.kind != "backbone" and known.isdisjoint(words):
+            raise unknown("style of this model", description, self.corpus.styles[:12])
+        if len(ids := style_ids(self.vocabulary, str(description), language)) > _MOST_STYLE_IDS:
+            raise VocableError(f"The style takes over {_MOST_STYLE_IDS} tokens. Describe it in a sentence or two.")
+        return ids
+
+    def _read(self, text: str, language: str) -> list[Word]:
+        return [self._word(word, language) for word in self._words(text, language, _MOST_CHARACTERS)]
+
+    def _word(self, text: str, language: str) -> Word:
+        (ids,) = self.vocabulary.read([text], language)
+        if len(ids) > self._ids_in(2 * self.config.max_seconds):
+            raise VocableError(f"'{text[:30]}...' is too long for one word. Put spaces in it.")
+        return Word(text, ids)
+
+    def _ids_in(self, seconds: float) -> int:
+        return math.ceil(seconds * self._pace.step_rate / max(self._pace.steps_per_id, 1e-3))
+
+    def _check_takes_voice(self) -> None:
+        if not self.corpus.takes_voice:
+            raise VocableError(
+                "This model was trained without voice prompts, which need several speakers in the manifest. "
+                "Leave the voice out."
+            )
+
+    def _batches(self, readings: Sequence[_Reading], temperature: float | None) -> Iterator[tuple[int, Speech]]:
+        """Each piece's speech with the number of its text. Where first pieces set the voice, they all go first."""
+
+        def pieces(count: int | None) -> Iterator[tuple[int, list[Word]]]:
+            return ((n, list(piece)) for n, reading in enumerate(readings) for piece in islice(reading.pieces, count))
+
+        waits = self.corpus.takes_voice and any(reading.manner.voice is None for reading in readings)
+        for rows in (pieces(int(waits)), pieces(None)):
+            while batch := list(islice(rows, 2 * ROWS)):
+                scripts, seeds = zip(*(readings[number].script(words) for number, words in batch), strict=True)
+                outputs = self.generate(scripts, seeds, temperature)
+                for (number, words), output, sound in zip(batch, outputs, self._decoded(outputs), strict=True):
+                    times = self._times(reading := readings[number], words, output)
+                    self._finish(reading, output)
+                    yield number, Speech(sound, reading.stop_reason, times)
+
+    def _times(self, reading: _Reading, words: Sequence[Word], output: Output, first: int = 0) -> list[Timed] | None:
+        """Those of the words finished so far, from `first` on. A word has the pause after it."""
+        if reading.layout != "interleaved":
+            return None
+        edges = [reading.seconds + steps / self._pace.step_rate for steps in chain([0], output.ends)]
+        return [(edges[n], edges[n + 1], words[n].text.strip()) for n in range(first, len(output.ends))]
+
+    def _finish(self, reading: _Reading, output: Output) -> None:
+        """Without a prompt, the voice that the first piece happened to get is that of all the rest."""
+        reading.seconds += len(output.steps) / self._pace.step_rate
+        if output.stop_reason != "stop":
+            reading.stop_reason = output.stop_reason
+        if self.corpus.takes_voice and reading.manner.voice is None:
+            prompt = torch.stack(output.steps[: voice_steps(self.config, self.tokenizer)])
+            reading.manner = replace(reading.manner, voice=prompt)
+
+    def _decoded(self, outputs: Sequence[Output]) -> list[Audio]:
+        return self.tokenizer.decode([self._tokens(output.steps, 0) for output in outputs])
+
+    def _chunks(
+        self, script: Iterable[Part], seed: int, temperature: float | None, largest: int = _LARGEST_CHUNK_STEPS
+    ) -> Iterator[tuple[Audio, Output, bool]]:
+        """Each chunk's sound, the output so far, and whether it is the last."""
+        generation = self._generation(1, temperature)
+        output, decoder = generation.add(script, seed), self.tokenizer.decoder_stream()
+
+        def chunks() -> Iterator[tuple[Audio, Output, bool]]:
+            sent, size = 0, 1
+            while generation.engine.busy:
+                generation.engine.advance()
+                # One step is held back, so that there is always a last chunk to say why the speech ended.
+                if len(output.steps) > sent + size:
+                    yield decoder.push(self._tokens(output.steps[: sent + size], sent)), output, False
+                    sent, size = sent + size, min(2 * size, largest)
+            rest = decoder.push(self._tokens(output.steps, sent))
+            yield joined([rest, decoder.finish()], rest.sample_rate), output, True
+
+        return chunks()
+
+    @torch.no_grad()
+    def _tokens(self, steps: list[Tensor], first: int) -> Tokens:
+        """`steps` from `first` on, refined in the light of those before."""
+        start = max(0, first - self.lm.head.refine_context)
+        with autocast(self.lm.device, "fp32"):
+            return self.lm.space.tokens(self.lm.head.refine(torch.stack(steps[start:]))[first - start :])
+
+
+def _noted(words: Iterable[Word], notes: list[Word]) -> Iterator[Word]:
+    for word in words:
+        notes.append(word)
+        yield word
