@@ -10,6 +10,10 @@ from tokenizers import ByteLevelBPETokenizer
 
 from vocable.data.store import Example, Index, finish_store, shard_path, write_shard
 from vocable.tokenizers import Tokenizer, load_tokenizer
+from vocable.tokenizers.checkpoints import save_trained
+from vocable.tokenizers.holitok.config import HoliTokSettings, SavedHoliTok
+from vocable.tokenizers.holitok.model import HoliTok
+from vocable.tokenizers.holitok.start import start_afresh
 from vocable.tokens import Tokens
 
 _QWEN = {"hidden_size": 896, "intermediate_size": 4864, "num_attention_heads": 14, "num_key_value_heads": 2}
@@ -30,6 +34,13 @@ def make_mimi(folder: Path) -> Tokenizer:
     return load_tokenizer(folder, "cpu")
 
 
+def make_holitok(folder: Path) -> Tokenizer:
+    saved = SavedHoliTok(HoliTokSettings())
+    start_afresh(codec := HoliTok(saved))
+    save_trained(folder, "holitok", saved, codec.state_dict())
+    return load_tokenizer(folder, "cpu")
+
+
 def make_backbone(folder: Path, size: str, texts: Iterable[str]) -> Path:
     """Its text tokenizer is trained on `texts`, and gives about one token a word."""
     model = transformers.AutoModelForCausalLM.from_config(transformers.Qwen2Config(**BACKBONES[size]))
@@ -46,10 +57,12 @@ def make_examples(tokenizer: Tokenizer, count: int, shortest: float, longest: fl
     rng, spec, examples = np.random.default_rng(0), tokenizer.spec, []
     lexicon = ["".join(rng.choice(list("abcdefghijklmnopqrstuvwxyz"), 5)) for _ in range(1000)]
     for number, seconds in enumerate(rng.uniform(shortest, longest, count).tolist()):
-        codes = torch.from_numpy(rng.integers(spec.codebook_size, size=(round(seconds * spec.frame_rate), spec.levels)))
-        tokens = Tokens(codes, None, len(codes) * spec.hop, tokenizer.fingerprint)
+        steps = round(seconds * spec.frame_rate)
+        codes = torch.from_numpy(rng.integers(spec.codebook_size, size=(steps, spec.levels))) if spec.levels else None
+        latents = None if spec.levels else torch.from_numpy(rng.standard_normal((steps, spec.width), np.float32))
+        tokens = Tokens(codes, latents, (steps - spec.tail) * spec.hop, tokenizer.fingerprint)
         text = " ".join(lexicon[word] for word in rng.integers(1000, size=round(seconds * _WORDS_PER_SECOND)))
-        examples.append(Example(str(number), text, str(number % 50), "en", tokens, len(codes) / spec.frame_rate))
+        examples.append(Example(str(number), text, str(number % 50), "en", tokens, steps / spec.frame_rate))
     return examples
 
 

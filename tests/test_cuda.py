@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from corpus import hum, make_backbone, read_rows, train_codec, train_holitok
+from corpus import DIT, hum, make_backbone, read_rows, train_codec, train_holitok
 from torch._subclasses import FakeTensorMode
 
 import vocable
@@ -178,3 +178,14 @@ def test_a_backbone_with_lora_follows_the_cpu(device, family, train_toy, tmp_pat
     train_toy(tmp_path / "cpu", EVERY_TASK | settings)
     train_toy(tmp_path / "run", BF16 | settings, device=device)
     assert losses(tmp_path / "run") == pytest.approx(losses(tmp_path / "cpu"), rel=0.03)
+
+
+@pytest.mark.parametrize("settings", [{}, {"train.precision": "bf16", "train.strategy": "zero2"}], ids=str)
+def test_a_dit_on_patches_trains_and_generates_as_on_the_cpu(device, settings, train_toy, tmp_path):
+    model = EVERY_TASK | DIT | {"layouts.interleaved": 0, "speech.patch_ms": 160}
+    train_toy(tmp_path / "cpu", model)
+    train_toy(tmp_path / "run", model | settings, device=device)
+    assert losses(tmp_path / "run") == pytest.approx(losses(tmp_path / "cpu"), rel=0.03)
+    here, there = (vocable.load(tmp_path / "cpu", where) for where in ("cpu", device))
+    torch.testing.assert_close(there.speak("red one").samples, here.speak("red one").samples, atol=1e-2, rtol=0)
+    assert there.transcribe(hum([1])[0]) == here.transcribe(hum([1])[0])

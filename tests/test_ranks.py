@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from corpus import (
+    DIT,
     assert_same_weights,
     make_backbone,
     micro_arguments,
@@ -47,11 +48,13 @@ CASES = {
         "codes.train_codebooks": True,
         "train.average": 0.9,
     },
+    "dit": DIT | {"speech.patch_ms": 160, "layouts": {"interleaved": 0, "tts": 2, "asr": 2}, "train.lr": 1e-5},
     "gaussian-lora": {"head": "gaussian", "gaussian.postnet_layers": 2, "tune": "lora", "train.optimizer": "adamw"},
 }
 # How the ranks lay the same work out.
 LAYOUT = {
     "codes-muon-average": {"train.accumulation": 2, "train.activation_checkpointing": True},
+    "dit": {"train.activation_checkpointing": True},
     "gaussian-lora": {"train.offload": "optimizer"},
 }
 CODEC = {"train.lr": 1e-6}  # Adam turns the rounding of a gradient near zero into a whole step.

@@ -55,6 +55,11 @@ class Audio:
     def seconds(self) -> float:
         return self.samples.shape[1] / self.sample_rate
 
+    @property
+    def silent(self) -> bool:
+        """Whether it stays below -46 dB of full scale, which is too faint for speech."""
+        return not self.samples.numel() or float(max(self.samples.max(), -self.samples.min())) < 0.005
+
     def mono(self, sample_rate: int) -> Tensor:
         """The mean of the channels at `sample_rate`, [time]."""
         return _resample(

@@ -9,6 +9,8 @@ from torch.nn import functional as F
 
 from vocable.layers.varlen import attend_varlen, attention_kernel
 
+_MOST_PADDING = 1.5
+
 
 def count_within(lengths: Sequence[int]) -> Tensor:
     """0, 1, 2, ... along packed sequences, starting again with each."""
@@ -26,6 +28,9 @@ class Packing:
         self._borders = torch.tensor([0, *lengths]).cumsum(0).int().to(device, non_blocking=True)
         self.positions = count_within(lengths).to(device, non_blocking=True)
         self._places = self._rows * self._shape[1] + self.positions
+        # On a CPU, a call for each sequence costs less than padding all of them to one that is far longer.
+        uneven = len(lengths) * max(lengths) ** 2 > _MOST_PADDING * sum(length**2 for length in lengths)
+        self._singly = list(lengths) if uneven and device.type == "cpu" else None
 
     def attend(
         self,
@@ -42,16 +47,11 @@ class Packing:
         kernel = attention_kernel(value.device, value.dtype, value.shape[-1])
         if kernel != "sdpa":
             return attend_varlen(kernel, query, key, value, self._borders, self._shape[1], scale, window)
-        mask = None
-        if window is not None and window < self._shape[1]:
-            places = torch.arange(self._shape[1], device=query.device)
-            mask = visible(places, len(places), window)
-        query, key, value = map(self._pad, (query, key, value))
-        return self._unpad(
-            F.scaled_dot_product_attention(
-                query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=True
-            )
-        )
+        if not torch.compiler.is_compiling() and self._singly:
+            rows = zip(*(each.split(self._singly) for each in (query, key, value)), strict=True)
+            attended = (_causal(scale, window, *(each.transpose(0, 1)[None] for each in row)) for row in rows)
+            return torch.cat([each[0].transpose(0, 1) for each in attended])
+        return self._unpad(_causal(scale, window, *map(self._pad, (query, key, value))))
 
     def beside(self, lengths: Sequence[int]) -> "Packing":
         """A second stream of the same sequences, with `lengths` positions of its own."""
@@ -68,6 +68,14 @@ class Packing:
 
     def _unpad(self, padded: Tensor) -> Tensor:
         return padded.transpose(1, 2).flatten(0, 1).index_select(0, self._places)
+
+
+def _causal(scale: float | None, window: int | None, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """[rows, heads, length, width] in and out."""
+    mask, length = None, query.shape[2]
+    if window is not None and window < length:
+        mask = visible(torch.arange(length, device=query.device), length, window)
+    return F.scaled_dot_product_attention(query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=True)
 
 
 def visible(positions: Tensor, keys: int, window: int | None) -> Tensor:

@@ -11,6 +11,7 @@ from typing import Literal
 import jiwer
 import regex
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from rapidfuzz.distance import Levenshtein
 from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 
 from vocable.files import read_json
@@ -62,6 +63,12 @@ def count_errors(reference: str, hypothesis: str, language: str) -> Errors:
     return Errors(
         edits.substitutions + edits.deletions + edits.insertions, len(wanted), "word" if spaced else "character"
     )
+
+
+def count_letter_errors(reference: str, hypothesis: str, language: str) -> Errors:
+    """The same for the characters of a script with spaces, which count too."""
+    wanted, heard = (" ".join(normalise(text, language)) for text in (reference, hypothesis))
+    return Errors(Levenshtein.distance(wanted, heard), len(wanted), "character")
 
 
 def normalise(text: str, language: str) -> list[str]:

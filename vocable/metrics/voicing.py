@@ -8,7 +8,6 @@ from vocable.metrics.pitch import FRAME_RATE, pitch
 
 _RATE, _WINDOW = 8000, 256
 _BANDS = [3, 32, 64, 120]  # edges, in bins of 31 Hz
-_FAINTEST = 5e-3
 _LEAST_SWING_DB = 8  # in any band. Steady noise stays within 7, and a single clipped word has 10.
 _VOICED_BELOW, _LEAST_VOICED_FRAMES = 0.56, 3
 _SMOOTHING_BINS, _DEEPEST = 9, 3e-3
@@ -21,7 +20,7 @@ def holds_speech(audio: Audio) -> bool:
     So is music, and a whisper is not.
     """
     wave = audio.mono(_RATE).numpy()
-    if len(wave) < _WINDOW or np.abs(wave).max() < _FAINTEST:
+    if len(wave) < _WINDOW or audio.silent:
         return False
     frames = sliding_window_view(wave, _WINDOW)[:: _RATE // FRAME_RATE]
     # A recorder's opening zeros are no pause, and beside them any hum would swell.

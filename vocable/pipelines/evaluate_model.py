@@ -13,7 +13,7 @@ from vocable.data.sampling import Voices
 from vocable.data.store import Store, is_store, speaker_key
 from vocable.errors import VocableError
 from vocable.files import PathLike
-from vocable.metrics.error_rate import ErrorRates, count_errors
+from vocable.metrics.error_rate import ErrorRates, count_errors, count_letter_errors
 from vocable.noise import keyed
 from vocable.pipelines.evaluate_folder import EvaluationFolder
 from vocable.pipelines.model import Clip, Model
@@ -57,6 +57,8 @@ def evaluate_model(
     with folder.recording(result) as record, progress_bar("Evaluating", len(items), "clip") as bar:
         for item, row in trials:
             rates.add(errors := count_errors(item.text, row["heard"], item.language))
+            if task == "asr" and errors.unit == "word":
+                rates.add(count_letter_errors(item.text, row["heard"], item.language))
             counts = {"errors": errors.errors, "length": errors.length, "unit": errors.unit}
             rows.append({"id": item.id, "text": item.text, **row, **counts})
             record(rows[-1])

@@ -18,8 +18,8 @@ def opening(audio: Audio, seconds: float) -> Audio:
     rate = audio.sample_rate
     frame = max(1, round(_FRAME_SECONDS * rate))
     start = audio.samples[:, : TRANSCRIBED_SECONDS * rate]
-    levels = torch.nn.functional.avg_pool1d(start.abs(), min(frame, start.shape[1])).amax(0) if start.numel() else None
-    first = 0 if levels is None else int((levels >= _SILENT_SHARE * levels.max()).int().argmax()) * frame
+    levels = torch.nn.functional.avg_pool1d(start.abs(), min(frame, start.shape[1])).amax(0)
+    first = int((levels >= _SILENT_SHARE * levels.max()).int().argmax()) * frame
     first = max(0, first - round(_LEAD_SECONDS * rate))
     return Audio(audio.samples[:, first : first + math.ceil(seconds * rate)], rate)
 

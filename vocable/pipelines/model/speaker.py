@@ -19,7 +19,7 @@ from vocable.lm.parts import Part
 from vocable.lm.programs import Output, Pace
 from vocable.lm.saved import Trained
 from vocable.noise import stable_hash
-from vocable.pipelines.model.base import NOTHING_TO_SPEAK, ROWS, Clip, Model
+from vocable.pipelines.model.base import NOTHING_TO_SPEAK, ROWS, Clip, Model, no_speech
 from vocable.pipelines.model.conversation import checked_text
 from vocable.pipelines.model.prompts import TRANSCRIBED_SECONDS, check_transcribed, opening, without_words
 from vocable.pipelines.model.results import Speech, joined, spoken_in_turn
@@ -67,6 +67,8 @@ class FrameSpeaker(Model):
 
     def _voice_tokens(self, audio: Audio, text: str | None, language: str | None) -> Tokens:
         self._check_takes_voice()
+        if audio.silent:
+            raise no_speech(audio)
         if text is None:  # A second to spare, so that the cut leaves the prompt's own steps as they are.
             return self.tokenizer.encode(opening(audio, self.config.voice.seconds + 1))
         check_transcribed(audio.seconds, self.config.max_seconds)

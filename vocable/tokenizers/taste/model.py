@@ -25,7 +25,6 @@ from vocable.tokenizers.taste.windows import phrases, word_windows
 from vocable.tokens import Tokens
 
 _PHRASES_AT_ONCE = 16
-_FAINTEST = 0.005  # A window that stays below this holds no speech.
 
 
 class Taste(Tokenizer):
@@ -153,7 +152,7 @@ class Taste(Tokenizer):
         rate = self.listener.spec.sample_rate
         for start, window in _windows(wave, rate):
             # Whisper hears words in silence, noise and music.
-            if window.samples.abs().max() < _FAINTEST or not self.rough_text(window).strip():
+            if window.silent or not self.rough_text(window).strip():
                 continue
             with inference(self.device):
                 features, deep = self.listener.hear(window.samples[0])
