@@ -201,6 +201,9 @@ def test_a_run_starts_with_one_part_of_another(part, speaks_only, train_toy, tmp
     alike = [name for name in theirs if ours[name].shape == theirs[name].shape]
     differing = {name.partition(".")[0] for name in alike if not torch.allclose(ours[name], theirs[name], atol=1e-8)}
     assert differing & {"head", "adapter", "backbone"} == {"head", "adapter", "backbone"} - {part}
+    assert ("ctc" in differing or ours["ctc.logits.bias"].shape != theirs["ctc.logits.bias"].shape) == (
+        part != "backbone"
+    )
     assert ("space" in differing) == (part == "backbone")
     assert vocable.load(tmp_path, "cpu").tasks == ["tts", "asr"]
 
@@ -211,3 +214,8 @@ def test_a_run_starts_with_one_part_of_another(part, speaks_only, train_toy, tmp
 def test_a_part_that_does_not_fit_is_refused(settings, message, speaks_only, train_toy, tmp_path):
     with pytest.raises(vocable.VocableError, match=message):
         train_toy(tmp_path, PATCHES | {"parts.head": str(speaks_only)} | settings)
+
+
+def test_an_adapter_of_codes_needs_its_head(speaks_only, train_toy, tmp_path):
+    with pytest.raises(vocable.VocableError, match=r"parts\.head="):
+        train_toy(tmp_path, {"head": "codes", "parts.adapter": str(speaks_only)})

@@ -3,9 +3,10 @@
 import io
 import json
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import pytest
+import regex
 import torch
 from corpus import RATE, hum, read_rows, write_manifest
 
@@ -13,7 +14,7 @@ import vocable
 from vocable.lm.sequence import Marker
 from vocable.noise import keyed
 from vocable.text import split_words
-from vocable.text.sentences import Word, arriving_words, sentences
+from vocable.text.sentences import BREAK, Word, arriving_words, sentences
 
 PASSAGE = "One red café. Red, red one 21! Café one red one"
 FRAGMENTS = [
@@ -80,7 +81,9 @@ def test_words_are_the_same_wherever_the_text_is_cut(language):
     for _ in range(500):
         text = "".join(rng.choice(FRAGMENTS, rng.integers(14)))
         cuts = [0, *sorted(rng.integers(len(text) + 1, size=rng.integers(12))), len(text)]
-        assert [*arriving_words((text[a:b] for a, b in pairwise(cuts)), language)] == split_words(text, language), text
+        found = arriving_words((text[a:b] for a, b in pairwise(cuts)), language)
+        expected = [split_words(paragraph, language) for paragraph in regex.split(r"\n\s*\n", text)]
+        assert [list(words) for real, words in groupby(found, BREAK.__ne__) if real] == [*filter(None, expected)], text
 
 
 def test_every_word_is_in_one_piece_and_no_piece_is_too_long():
@@ -88,14 +91,15 @@ def test_every_word_is_in_one_piece_and_no_piece_is_too_long():
     for _ in range(200):
         words = [Word(f"w{n}{rng.choice(['', '', '', ',', '.'])}", [0] * rng.integers(1, 9)) for n in range(40)]
         most = rng.integers(8, 60)
-        pieces = [list(piece) for piece in sentences(words, most)]
+        pieces = [list(piece) for piece in sentences(words, most // 2, most)]
         assert [word for piece in pieces for word in piece] == words
         assert all(sum(len(word.ids) for word in piece) <= most for piece in pieces)
 
 
-def test_a_text_is_cut_after_sentences_but_not_after_titles_or_single_words():
-    words = [Word(word, [0]) for word in "Yes. We met Dr. Lee. It rained, so we left.".split()]
-    assert [len(list(piece)) for piece in sentences(words, 100)] == [5, 5]
+def test_a_text_is_cut_after_paragraphs_and_sentences_but_not_after_titles_or_single_words():
+    expected = ["Chapter One", "Yes. We met Prof. Lee at 5 p.m. on Monday.", "It rained, so we left."]
+    words = [Word(word, [0]) for word in arriving_words(["{}\r\n \r\n{} {}".format(*expected)], "en")]
+    assert [" ".join(word.text for word in piece) for piece in sentences(words, 60, 100)] == expected
 
 
 @pytest.mark.parametrize("layout", ["interleaved", "tts"])
@@ -148,6 +152,20 @@ def test_a_stream_that_cannot_be_spoken_says_why(model, text, message):
         list(model.stream(iter(text)))
 
 
+@pytest.mark.parametrize("text", [iter(["red", "one"]), b"red", None])
+def test_only_a_stream_takes_text_in_chunks(model, text):
+    with pytest.raises(vocable.VocableError, match="Expected text"):
+        model.speak(text)
+
+
+def test_pieces_fit_in_the_backbone_beside_their_voice(model, scripts, monkeypatch):
+    monkeypatch.setattr(model.lm.backbone, "max_positions", 60)
+    model.speak("red one " * 10, layout="tts")
+    assert max(len(given(script, Marker.WORD)) for script in scripts) < 3
+    with pytest.raises(vocable.VocableError, match="shorter voice or style"):
+        model.speak("red", style="slow " * 20)
+
+
 def test_a_long_recording_is_transcribed_in_pieces_cut_at_its_pauses(model, monkeypatch):
     phrase, pause = hum([1, 2, 3, 0, 1])[0].samples, torch.zeros(1, RATE // 2)
     long = vocable.Audio(torch.cat([phrase, pause] * 6 + [torch.zeros(1, 12 * RATE), phrase], 1), RATE)
@@ -178,6 +196,7 @@ def test_silence_before_a_voice_is_left_out(model):
     voice = hum([1, 2, 3])[0].samples
     late, later = (vocable.Audio(torch.cat([torch.zeros(1, n * RATE), voice], 1), RATE) for n in (1, 9))
     assert torch.equal(model.voice(late).codes, model.voice(later).codes)
+    assert model.voice(later).steps <= model.voice(hum([1, 2, 3])[0]).steps + 5
     with pytest.raises(vocable.VocableError, match="silen"):
         model.voice(vocable.Audio(torch.zeros(1, RATE), RATE))
 
@@ -194,9 +213,12 @@ def test_a_voice_with_its_transcript_begins_each_sentence_unheard(model, scripts
 
 
 def test_a_transcript_is_aligned_and_saved_with_the_voice(model, speech, tmp_path):
-    model.voice(speech / "arctic_slt" / "audio" / "slt_a0005.opus", "one red café").save(tmp_path / "me.safetensors")
+    clip = vocable.Audio.load(speech / "arctic_slt" / "audio" / "slt_a0005.opus")
+    padded = vocable.Audio(torch.nn.functional.pad(clip.samples, (3 * RATE, 3 * RATE)), RATE)
+    model.voice(padded, "one red café").save(tmp_path / "me.safetensors")
     voice = model.voice(tmp_path / "me.safetensors")
     assert (voice.words, voice.word_times.shape) == (("one", "red", "café"), (3, 2))
+    assert voice.steps / 12.5 < clip.seconds + 0.7
     with pytest.raises(vocable.VocableError, match="one sentence"):
         model.voice(hum([3] * 12)[0], "21")
 
@@ -213,7 +235,10 @@ def test_a_style_reaches_the_model_in_any_spelling(model, run):
 
 
 def test_the_command_reads_standard_input_and_gives_word_times(cli, folder, model, monkeypatch):
-    monkeypatch.setattr("sys.stdin", io.StringIO(PASSAGE))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(PASSAGE.encode("utf-8-sig"))))
     status, output, _ = cli("speak", folder, "-", "--style", "slow", "--out", "long.wav", "--json")
     assert status == 0
     assert json.loads(output)["words"] == [*map(list, model.speak(PASSAGE, style="slow").words)]
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(PASSAGE.encode("cp1252"))))
+    status, _, errors = cli("speak", folder, "-", "--out", "long.wav")
+    assert status == 2 and "UTF-8" in errors

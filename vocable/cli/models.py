@@ -45,7 +45,10 @@ def speak(
     check_audio_out(out, voice)
     if voice_text is not None and not voice:
         raise vocable.VocableError("--voice-text is the transcript of a recording. Give that as --voice.")
-    text = sys.stdin.read() if text == "-" else text
+    try:
+        text = sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text
+    except UnicodeDecodeError as error:
+        raise vocable.VocableError(f"Standard input is not UTF-8, at byte {error.start}. Save it as UTF-8.") from error
     loaded = vocable.load(model, device, precision)
     prompt = loaded.voice(voice, voice_text, language) if voice and voice_text is not None else voice
     pieces = loaded.speak_pieces(

@@ -4,8 +4,8 @@ head: flow
 stop_weight: 0.3
 scratch: {layers: 5, width: 160, heads: 4, feedforward: 448}
 text: {kind: phones}
-layouts: {interleaved: 1, asr: 1}
-voice: {seconds: 1.6}
+layouts: {interleaved: 2, asr: 1}
+voice: {seconds: 1.6, share: 0.7}
 speech: {width: 256, noise: 0.6, dropout: 0.1}
 ctc: {weight: 0.3}
 flow:
@@ -16,12 +16,12 @@ flow:
   window: 2
   history_noise: 0.6
   unconditioned: 0.1
-  guidance: 0.3
+  guidance: 0.7
   steps: 4
   temperature: 0.5
 data: {shuffle_words: 0.35}
 train:
-  steps: 8000
+  steps: 6800
   batch_seconds: 60
   optimizer: muon
   lr: 8.0e-3

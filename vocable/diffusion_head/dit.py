@@ -66,8 +66,8 @@ class DiT(nn.Module):
 
     def following(self, pasts: Sequence[Past], device: torch.device) -> History:
         """The history of each utterance's next patch. What is unread is read, in one pass, and its keys are kept."""
-        blank = torch.zeros(len(self.blocks), self.window, 2, self.heads, self.patch, self.width // self.heads)
-        kept = torch.cat([blank.to(device) if past.keys is None else past.keys for past in pasts], 1)
+        shape = len(self.blocks), self.window, 2, self.heads, self.patch, self.width // self.heads
+        kept = torch.cat([torch.zeros(shape, device=device) if past.keys is None else past.keys for past in pasts], 1)
         if unread := [patch for past in pasts for patch in past.unread]:
             places: list[int] = []
             windows, latest = [], []

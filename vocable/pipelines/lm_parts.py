@@ -12,7 +12,11 @@ from vocable.settings import flatten
 from vocable.tokenizers import Tokenizer
 
 # Each part's modules, and the settings that give their weights a meaning, by how the keys begin.
-_MODULES = {"head": ("head",), "adapter": ("adapter",), "backbone": ("backbone", "markers", "counts", "stop", "fusion")}
+_MODULES = {
+    "head": ("head",),
+    "adapter": ("adapter",),
+    "backbone": ("backbone", "markers", "counts", "stop", "ctc", "fusion", "hints"),
+}
 _SETTINGS = {
     "head": ("head", "{head}.", "speech."),
     "adapter": ("adapter.", "speech."),
@@ -23,6 +27,8 @@ _SETTINGS = {
 def load_donors(config: RunConfig, tokenizer: Tokenizer) -> dict[str, Trained]:
     """The model that each part is to come from."""
     ours, names = flatten(asdict(config)), {part: name for part, name in asdict(config.parts).items() if name}
+    if config.head == "codes" and config.parts.adapter not in (None, config.parts.head):
+        raise VocableError(f"An adapter of codes reads its own head's vectors. Set parts.head={config.parts.adapter}.")
     for part, name in names.items():
         bound = tuple(key.format(head=config.head) for key in _SETTINGS[part])
         for key, value in flatten(asdict(find_model(name).config)).items():
@@ -46,9 +52,9 @@ def take_parts(model: SpeechLM, donors: dict[str, Trained], config: RunConfig) -
                 model.space.load_state_dict(theirs.space.state_dict())
                 settled = settled or name
             for module in _MODULES[part]:
-                if getattr(model, module, None):
+                if getattr(model, module, None) and getattr(theirs, module, None):
                     model.get_submodule(module).load_state_dict(theirs.get_submodule(module).state_dict())
-        except (RuntimeError, AttributeError) as error:
+        except RuntimeError as error:
             raise VocableError(
                 f"The {part} of {name} does not fit this model: its backbone, vocabulary or patches have another size. "
                 "Use the backbone and the speaking layout of that run."

@@ -14,7 +14,9 @@ SPOKEN = regex.compile(rf"[\p{{L}}\p{{M}}\p{{N}}{SYMBOL}--\p{{Variation_Selector
 
 _OPENING = regex.compile(r"[\p{Ps}\p{Pi}¿¡]")
 SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\W*$")
-_ABBREVIATION = regex.compile(r"(?:\b(?:\p{Lu}|Mrs?|Ms|Dr|St|Mt|vs|e\.g|i\.e)|\n\d+)\.$")
+_ABBREVIATION = regex.compile(
+    r"(?:\b(?:\p{Lu}|Mrs?|Ms|Dr|Prof|Rev|Gen|Capt|Col|Lt|Sgt|Sen|St|Mt|vs|e\.g|i\.e)|\n\d+)\.$"
+)
 # Letters and digits that stay together amid a script without spaces.
 _RUN = r"[\p{Latin}\p{Cyrillic}\p{Greek}\p{Hangul}\d]"
 _UNSPACED_PIECE = regex.compile(rf"(?:(?:[-−](?=\d))?{_RUN}(?:[-.,:'’]?{_RUN}|\p{{M}})*|\X) ?")

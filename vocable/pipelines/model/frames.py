@@ -22,7 +22,6 @@ from vocable.text.signs import spell_signs
 from vocable.tokens import Tokens
 
 _CONTINUED_SECONDS = 3.0
-_SHORTEST_WINDOW_SECONDS = 4.0
 _FAINT_SHARE = 0.1  # of a recording's peak. A piece below it that holds no speech is a pause.
 
 
@@ -31,11 +30,10 @@ class FrameModel(FrameSpeaker):
         """A recording longer than any that the model learnt from is cut at pauses, to lengths that it knows well."""
         rate = self.tokenizer.spec.sample_rate
         seconds = heard.seconds if isinstance(heard, Audio) else heard.num_samples / rate
-        if seconds <= max(self._longest, _SHORTEST_WINDOW_SECONDS):
+        if seconds <= self._longest:
             return [heard]
         wave = (heard if isinstance(heard, Audio) else self.tokenizer.decode(heard)).mono(rate)
-        window = max(min(self._longest, 2 * (self.corpus.usual_seconds or math.inf)), _SHORTEST_WINDOW_SECONDS)
-        pieces = [Audio(piece, rate) for piece in split_at_pauses(wave, rate, window, 1 / 3)]
+        pieces = [Audio(piece, rate) for piece in split_at_pauses(wave, rate, self._usual, 1 / 3)]
         faint = _FAINT_SHARE * max(piece.samples.abs().max() for piece in pieces)
         return [piece for piece in pieces if piece.samples.abs().max() > faint or holds_speech(piece)]
 
@@ -118,9 +116,7 @@ class FrameModel(FrameSpeaker):
         if given := [name for name, value in others.items() if value is not None]:
             raise VocableError(f"This model continues frames, without text. Leave out {given[0]}.")
         wanted = math.ceil(min(seconds or _CONTINUED_SECONDS, self.config.max_seconds) * self._pace.step_rate)
-        spec, patch, steps = self.tokenizer.spec, self.lm.space.patch, self.lm.space.steps(heard)
-        if spec.tail or patch > 1:  # A tail or a padded patch ends an utterance, and this one goes on.
-            steps = steps[: max(1, heard.num_samples // (patch * (spec.hop or 1)))]
+        steps = self._unfinished(heard)
         material = Material(self.vocabulary.end_id, speech=steps, limit=wanted)
         self._check_room(
             len(steps) + self._pace.speech_bounds(Speak(None, None, wanted))[1] + 1,

@@ -21,10 +21,10 @@ from vocable.lm.saved import Trained
 from vocable.noise import stable_hash
 from vocable.pipelines.model.base import NOTHING_TO_SPEAK, ROWS, Clip, Model, no_speech
 from vocable.pipelines.model.conversation import checked_text
-from vocable.pipelines.model.prompts import TRANSCRIBED_SECONDS, check_transcribed, opening, without_words
+from vocable.pipelines.model.prompts import TRANSCRIBED_SECONDS, check_transcribed, trimmed, without_words
 from vocable.pipelines.model.results import Speech, joined, spoken_in_turn
 from vocable.pretrained.aligner import load_aligner
-from vocable.text.sentences import Word, arriving_words, sentences
+from vocable.text.sentences import BREAK, Word, arriving_words, sentences
 from vocable.text.styles import style_ids, style_words
 from vocable.tokens import Tokens
 
@@ -32,6 +32,9 @@ from vocable.tokens import Tokens
 _LARGEST_CHUNK_STEPS = 8
 _MOST_CHARACTERS = 10_000_000  # a week of speech
 _MOST_STYLE_IDS = 512
+_SPARE_POSITIONS = 8
+_CLAUSE_SHARE = 0.6  # of the longest piece, after which a clause always ends one
+_SHORTEST_LIMIT_SECONDS = 4.0
 
 
 @dataclass
@@ -60,7 +63,9 @@ class FrameSpeaker(Model):
         super().__init__(trained, precision)
         rate = self.lm.space.step_rate
         self._pace = Pace(rate, self.corpus.steps_per_id, math.ceil(self.config.max_seconds * rate))
-        self._longest = self.corpus.longest_seconds or self.config.max_seconds
+        # The most seconds that the model has seen at once, and the most that it has seen often.
+        self._longest = max(self.corpus.longest_seconds or self.config.max_seconds, _SHORTEST_LIMIT_SECONDS)
+        self._usual = max(min(2 * (self.corpus.usual_seconds or math.inf), self._longest), _SHORTEST_LIMIT_SECONDS)
 
     def read(self, text: str, language: str | None = None) -> list[list[int]]:
         return [word.ids for word in self._read(text, self.known_language(language))]
@@ -70,7 +75,8 @@ class FrameSpeaker(Model):
         if audio.silent:
             raise no_speech(audio)
         if text is None:  # A second to spare, so that the cut leaves the prompt's own steps as they are.
-            return self.tokenizer.encode(opening(audio, self.config.voice.seconds + 1))
+            return self.tokenizer.encode(trimmed(audio, self.config.voice.seconds + 1))
+        audio = trimmed(audio, math.inf)
         check_transcribed(audio.seconds, self.config.max_seconds)
         language = self.known_language(language)
         words, times = [word.text for word in self._read(text, language)], None
@@ -90,7 +96,7 @@ class FrameSpeaker(Model):
     def _speak(
         self, texts: list[str], voices: list[Tokens | None], seed: int, temperature: Any = None, **options: Any
     ) -> list[Speech]:
-        readings = [self._reading(text, voice, seed, **options) for text, voice in zip(texts, voices, strict=True)]
+        readings = [self._reading(_whole(text), v, seed, **options) for text, v in zip(texts, voices, strict=True)]
         spoken: list[list[Speech]] = [[] for _ in texts]
         for number, speech in self._batches(readings, temperature):
             spoken[number].append(speech)
@@ -99,7 +105,8 @@ class FrameSpeaker(Model):
     def _speak_pieces(
         self, text: str, voice: Tokens | None, seed: int, temperature: Any = None, **options: Any
     ) -> Iterator[Speech]:
-        return (speech for _, speech in self._batches([self._reading(text, voice, seed, **options)], temperature))
+        reading = self._reading(_whole(text), voice, seed, **options)
+        return (speech for _, speech in self._batches([reading], temperature))
 
     def _stream(
         self, text: str | Iterable[str], voice: Tokens | None, seed: int, temperature: Any = None, **options: Any
@@ -137,12 +144,15 @@ class FrameSpeaker(Model):
         if layout not in (None, *trained):
             raise unknown("layout of this model", layout, trained)
         layout = layout or trained[0]
-        if isinstance(text, str) or not isinstance(text, Iterable):
-            words: Iterable[Word] = self._read(text, language)
-        else:
-            words = (self._word(word, language) for word in arriving_words(text, language))
+        chunks = [_whole(text)] if isinstance(text, str | bytes) or not isinstance(text, Iterable) else text
+
+        def words() -> Iterator[Word]:
+            return (self._word(word, language) for word in arriving_words(chunks, language))
+
+        if isinstance(text, str) and not sum(len(word.ids) for word in words()):
+            raise VocableError(NOTHING_TO_SPEAK)
         manner = replace(self._manner(voice, layout, language), style=self._style(style, language))
-        return _Reading(layout, manner, sentences(words, self._ids_in(self._longest)), seed)
+        return _Reading(layout, manner, sentences(words(), *self._sizes(manner)), seed)
 
     def _manner(self, voice: Tokens | None, layout: str, language: str) -> Material:
         """With a transcript, the prompt is also the beginning of each sentence."""
@@ -150,13 +160,30 @@ class FrameSpeaker(Model):
         if voice is None:
             return Material(end)
         if voice.words and (layout != "interleaved" or voice.word_times is not None):
-            steps = self.lm.space.steps(voice)
+            steps = self._unfinished(voice)
             if len(voice.words) > len(steps) and layout == "interleaved":
                 raise VocableError(f"The voice is too short for {len(voice.words)} words. Check its transcript.")
             starts = [0.0] if voice.word_times is None else voice.word_times[:, 0].tolist()
             shares = steps_per_word(starts, len(steps), self._pace.step_rate)
             lead = Material(end, self.vocabulary.read(voice.words, language), speech=steps, word_steps=shares)
         return Material(end, voice=self.lm.voice_prompt(voice), lead=lead)
+
+    def _unfinished(self, tokens: Tokens) -> Tensor:
+        """The steps of speech that is to go on. A tail or a padded patch would say that it has ended."""
+        spec, patch, steps = self.tokenizer.spec, self.lm.space.patch, self.lm.space.steps(tokens)
+        return steps[: max(1, tokens.num_samples // (patch * (spec.hop or 1)))] if spec.tail or patch > 1 else steps
+
+    def _sizes(self, manner: Material) -> tuple[int, int]:
+        """The ids of a usual piece and of the longest, which with the prompt stays within what the model has seen."""
+        lead = manner.lead or Material(manner.end_id)
+        steps = 0 if lead.speech is None else len(lead.speech)
+        taken = steps + sum(len(word) + 1 for word in lead.words) + len(manner.style)
+        taken += voice_steps(self.config, self.tokenizer) + _SPARE_POSITIONS
+        each = math.ceil(2 + 3 * self._pace.steps_per_id)  # the most positions that an id leads to
+        self._check_room(taken + each, "Give a shorter voice or style.")
+        seconds = max(self._longest - steps / self._pace.step_rate, self._usual)
+        most = min(self._ids_in(seconds), (self.lm.backbone.max_positions - taken) // each)
+        return min(self._ids_in(self._usual), round(_CLAUSE_SHARE * most)), most
 
     def _style(self, description: str | None, language: str) -> list[int]:
         if not (words := style_words(checked_text("" if description is None else description, "the style"))):
@@ -175,7 +202,7 @@ class FrameSpeaker(Model):
         return [self._word(word, language) for word in self._words(text, language, _MOST_CHARACTERS)]
 
     def _word(self, text: str, language: str) -> Word:
-        (ids,) = self.vocabulary.read([text], language)
+        (ids,) = [[]] if text == BREAK else self.vocabulary.read([text], language)
         if len(ids) > self._ids_in(2 * self.config.max_seconds):
             raise VocableError(f"'{text[:30]}...' is too long for one word. Put spaces in it.")
         return Word(text, ids)
@@ -251,6 +278,10 @@ class FrameSpeaker(Model):
         start = max(0, first - self.lm.head.refine_context)
         with autocast(self.lm.device, "fp32"):
             return self.lm.space.tokens(self.lm.head.refine(torch.stack(steps[start:]))[first - start :])
+
+
+def _whole(text: object) -> str:
+    return checked_text(text, "the text to speak", _MOST_CHARACTERS)
 
 
 def _noted(words: Iterable[Word], notes: list[Word]) -> Iterator[Word]:
