@@ -38,10 +38,11 @@ def test_the_voice_prompt_reaches_the_model(model):
         ("", "nothing to speak"),
         (" ?! ", "nothing to speak"),
         ("жук", "'ж'"),
-        ("red " * 200, "sentence by sentence"),
+        ("red " * 200 + "жук", "'ж'"),
         ("a" * 10**6, "characters"),
+        ("red" * 200, "too long for one word"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_text_that_cannot_be_spoken_is_refused_at_once(model, text, message):
     for method in (model.speak, model.stream):
@@ -49,9 +50,9 @@ def test_text_that_cannot_be_spoken_is_refused_at_once(model, text, message):
             method(text)
 
 
-def test_a_recording_that_is_too_long_is_refused(model):
+def test_a_recording_that_is_too_long_to_score_is_refused(model):
     with pytest.raises(VocableError, match=r"lasts 4\.8 s"):
-        model.transcribe(hum([3] * 10)[0])
+        model.score(hum([3] * 10)[0])
 
 
 def test_a_model_refuses_what_it_was_not_trained_for(store, tmp_path):

@@ -1,5 +1,6 @@
 """The commands that run a trained model."""
 
+import io
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,9 +47,9 @@ def speak(
     if voice_text is not None and not voice:
         raise vocable.VocableError("--voice-text is the transcript of a recording. Give that as --voice.")
     try:
-        text = sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text
+        text = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig").read() if text == "-" else text
     except UnicodeDecodeError as error:
-        raise vocable.VocableError(f"Standard input is not UTF-8, at byte {error.start}. Save it as UTF-8.") from error
+        raise vocable.VocableError("Standard input is not UTF-8. Save the text as UTF-8.") from error
     loaded = vocable.load(model, device, precision)
     prompt = loaded.voice(voice, voice_text, language) if voice and voice_text is not None else voice
     pieces = loaded.speak_pieces(
