@@ -4,6 +4,7 @@ import copy
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -120,14 +121,14 @@ def test_the_gpus_plain_loop_equals_torchs_lstm(monkeypatch):
     torch.testing.assert_close(_run_on_gpu(cell, chunk, state), _run_whole(cell, chunk, state))
 
 
-@pytest.mark.parametrize("channels", [144, 520])
+@pytest.mark.parametrize("channels", [24, 144, 520])
 @pytest.mark.parametrize(("kernel", "dilation"), [(2, 1), (3, 1), (3, 32), (7, 3), (11, 5), (16, 1)])
 def test_a_dilated_convolution_in_blocks_and_in_a_stream(channels, kernel, dilation):
     layer, x = DilatedConv(channels, kernel, dilation).eval(), torch.randn(2, 403, channels)
 
     def run():
         state = {}
-        return torch.cat([layer(piece, state, onto=piece) for piece in x.split([3, 291, 109], 1)], 1)
+        return torch.cat([layer(piece, state, piece, 0.1) for piece in x.split([3, 291, 109], 1)], 1)
 
     assert_twins(run, atol=3e-5)
     x.requires_grad_()
@@ -136,7 +137,23 @@ def test_a_dilated_convolution_in_blocks_and_in_a_stream(channels, kernel, dilat
         with torch.no_grad():
             fast = run()
         assert layer._transformed
-        torch.testing.assert_close(fast, copy.deepcopy(layer)(x, {}, onto=x), atol=3e-5, rtol=1e-5)
+        torch.testing.assert_close(fast, copy.deepcopy(layer)(x, {}, x, 0.1), atol=3e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_the_fused_convolution_at_any_size(threads):
+    rng, before = torch.Generator().manual_seed(threads), torch.get_num_threads()
+    try:
+        torch.set_num_threads(threads)
+        for _ in range(25):
+            batch, time, panels, kernel, dilation = (
+                int(torch.randint(1, n, (), generator=rng)) for n in (4, 900, 3, 11, 7)
+            )
+            layer = DilatedConv(24 * panels, 1 + kernel, dilation).eval()
+            x = torch.randn(batch, time, 24 * panels)
+            assert_twins(partial(lambda layer, x: layer(x, {}), layer, x), atol=3e-5)
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_a_normalised_weight_is_transformed_anew():

@@ -1,5 +1,8 @@
 """Causal convolutions of further kinds: dilated, without a stride's delay, and with a fixed look-ahead."""
 
+from importlib import import_module
+from types import ModuleType
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,11 +10,12 @@ from torch import Tensor, nn
 from vocable.layers.conv import Conv, with_past
 from vocable.layers.linear import cpu_inference
 from vocable.layers.streaming import State
-from vocable.layers.toom_cook import convolve, transform_weight
+from vocable.layers.toom_cook import FUSED_CHANNELS, convolve, transform_weight
 
 _NARROWEST = 280  # channels times taps. With fewer, the transforms cost what they save.
 _WIDEST_FOR_LONG_BLOCKS = 512  # Beyond it, their transformed weights would take longer to read than to use.
 _FEWEST_BLOCKS = 12
+_LARGEST_FUSED = 1_000_000  # inputs of a block times the weight's size. A larger one does not stay in the cache.
 
 
 class DilatedConv(Conv):
@@ -24,18 +28,20 @@ class DilatedConv(Conv):
         self.dilation = dilation
         # The inputs that a block reads.
         self._span = 6 if kernel <= 3 else max(2 * kernel - 4, 26 if channels <= _WIDEST_FOR_LONG_BLOCKS else 14)
+        self._fuses = kernel > 1 and not channels % FUSED_CHANNELS and self._span * channels**2 <= _LARGEST_FUSED
 
-    def forward(self, x: Tensor, state: State, onto: Tensor | None = None) -> Tensor:
-        """The result is added to `onto`."""
+    def forward(self, x: Tensor, state: State, onto: Tensor | None = None, slope: float = 1.0) -> Tensor:
+        """`x` first goes through a leaky ReLU with `slope`, and the result is added to `onto`."""
         (batch, time, channels), reach = x.shape, (self.kernel - 1) * self.dilation
         block = (self._span - self.kernel + 1) * self.dilation
-        large = (
-            channels * self.kernel >= _NARROWEST
-            and batch * time * self.dilation >= _FEWEST_BLOCKS * block
-            and time >= 2 * block
-        )
+        large = batch * time * self.dilation >= _FEWEST_BLOCKS * block and time >= 2 * block
         in_blocks = large and not self.training and cpu_inference(x)
-        x = with_past(self, x, state, reach, filler=-time % block if in_blocks else 0)
+        if in_blocks and self._fuses:
+            past = with_past(self, F.leaky_relu(x[:, -reach:], slope), state, reach)[:, :reach]
+            weights = self._transformed_weight(), self.linear.bias
+            return _fused().convolve(past, x, slope, *weights, onto, self._span, self.dilation)
+        in_blocks = in_blocks and channels * self.kernel >= _NARROWEST
+        x = with_past(self, x if slope == 1 else F.leaky_relu(x, slope), state, reach, filler=-time % block * in_blocks)
         if in_blocks:
             weight = self._transformed_weight()
             result = convolve(x, weight, self.linear.bias, self.kernel, self._span, self.dilation)[:, :time]
@@ -54,10 +60,18 @@ class DilatedConv(Conv):
         identity = weight.data_ptr(), 0 if weight.is_inference() else weight._version
         if weight.requires_grad or not isinstance(weight, nn.Parameter):
             self._transformed = None
-            return transform_weight(weight, self.kernel, self._span)
+            return self._transform(weight)
         if not self._transformed or self._transformed[0] != identity:
-            self._transformed = identity, transform_weight(weight, self.kernel, self._span)
+            self._transformed = identity, self._transform(weight)
         return self._transformed[1]
+
+    def _transform(self, weight: Tensor) -> Tensor:
+        transformed = transform_weight(weight, self.kernel, self._span)
+        return _fused().in_panels(transformed) if self._fuses else transformed
+
+
+def _fused() -> ModuleType:
+    return import_module("vocable.layers.toom_cook_cpu")  # Numba takes a second to import.
 
 
 class PromptConv(Conv):

@@ -12,9 +12,10 @@ import torch
 from numpy import float32
 from torch import Tensor
 
+from vocable.layers.numba_threads import OPTIONS, share
+
 _LEAST_RUN = 256  # elements of one inner loop
 _BLOCK_RUNS = 64
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "cache": True, "error_model": "numpy"}
 
 # sin²(πr) = r²·P(r²) for |r| ≤ 1/2, to within 1e-7.
 _FIT: Any = np.polynomial.Chebyshev.interpolate(lambda s: (np.pi * np.sinc(np.sqrt(s))) ** 2, 5, [0, 0.25])
@@ -31,7 +32,7 @@ class _Snake(torch.autograd.Function):
     def forward(context: Any, x: Tensor, turns: Tensor, gain: Tensor, taps: Tensor) -> Tensor:
         context.save_for_backward(x, turns, gain, taps)
         result = x.new_empty(len(x), x.shape[1] - 11, x.shape[2])
-        _share(_forward, _forward_in_parallel, (*_arguments(x, turns, gain, taps), result.flatten(1).numpy()))
+        share(_forward, _forward_in_parallel, (*_arguments(x, turns, gain, taps), result.flatten(1).numpy()))
         return result
 
     @staticmethod
@@ -40,22 +41,11 @@ class _Snake(torch.autograd.Function):
         padded = torch.nn.functional.pad(gradient, (0, 0, 11, 11)).contiguous()
         result, arguments = torch.empty_like(x), _arguments(x, *rest)
         sums = np.zeros((len(x), 2, len(arguments[1])), float32)
-        _share(
+        share(
             _backward, _backward_in_parallel, (*arguments, padded.flatten(1).numpy(), result.flatten(1).numpy(), sums)
         )
         turns, gain = torch.from_numpy(sums).unflatten(2, (-1, x.shape[2])).sum((0, 2))
         return result, turns, gain, None
-
-
-def _share(alone: Any, in_parallel: Any, arguments: tuple[Any, ...]) -> None:
-    """Use as many threads as torch does. One stays clear of Numba's pool, which a forked worker must not touch."""
-    if (threads := torch.get_num_threads()) == 1:
-        alone(arguments, 0, 1)
-        return
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-    if torch.get_num_threads() != threads:  # Starting its pool resets the OpenMP that the two libraries share.
-        torch.set_num_threads(threads)
-    in_parallel(arguments, threads)
 
 
 def _arguments(x: Tensor, turns: Tensor, gain: Tensor, taps: Tensor) -> tuple[Any, ...]:
@@ -64,7 +54,7 @@ def _arguments(x: Tensor, turns: Tensor, gain: Tensor, taps: Tensor) -> tuple[An
     return x.detach().flatten(1).numpy(), *repeated, taps.numpy(), channels
 
 
-@numba.njit(inline="always", **_OPTIONS)
+@numba.njit(inline="always", **OPTIONS)
 def _squared_sine(turns: Any) -> Any:
     """sin²(π·turns) and its slope."""
     r = turns - np.rint(turns)
@@ -74,7 +64,7 @@ def _squared_sine(turns: Any) -> Any:
     return s * value, float32(2) * r * (value + s * slope)
 
 
-@numba.njit(inline="always", **_OPTIONS)
+@numba.njit(inline="always", **OPTIONS)
 def _filter(x: Any, place: Any, gap: Any, f: Any) -> Any:
     """Indices are unsigned, or the check for negative ones would keep the loop from being vectorised."""
     near = f[0] * x[place] + f[1] * x[place + gap] + f[2] * x[place + gap + gap]
@@ -82,14 +72,14 @@ def _filter(x: Any, place: Any, gap: Any, f: Any) -> Any:
     return near + f[3] * x[place] + f[4] * x[place + gap] + f[5] * x[place + gap + gap]
 
 
-@numba.njit(inline="always", **_OPTIONS)
+@numba.njit(inline="always", **OPTIONS)
 def _phase(taps: Any, first: int, scale: float) -> Any:
     f = taps[first::2]
     times = float32(scale)
     return f[0] * times, f[1] * times, f[2] * times, f[3] * times, f[4] * times, f[5] * times
 
 
-@numba.njit(**_OPTIONS)
+@numba.njit(**OPTIONS)
 def _bend(x: Any, turns: Any, gain: Any, f: Any, channels: int, out: Any) -> None:
     gap = np.uint64(channels)
     for start in range(0, len(out), len(turns)):
@@ -99,7 +89,7 @@ def _bend(x: Any, turns: Any, gain: Any, f: Any, channels: int, out: Any) -> Non
             outputs[i] = u + gain[i] * _squared_sine(turns[i] * u)[0]
 
 
-@numba.njit(**_OPTIONS)
+@numba.njit(**OPTIONS)
 def _merge(first: Any, f: Any, second: Any, g: Any, channels: int, out: Any) -> None:
     gap = np.uint64(channels)
     for i in range(np.uint64(len(out))):
@@ -108,7 +98,7 @@ def _merge(first: Any, f: Any, second: Any, g: Any, channels: int, out: Any) -> 
         out[i] += _filter(second, i, gap, g)
 
 
-@numba.njit(nogil=True, **_OPTIONS)
+@numba.njit(nogil=True, **OPTIONS)
 def _forward(arguments: Any, part: int, parts: int) -> None:
     x, turns, gain, taps, channels, out = arguments
     size = _BLOCK_RUNS * len(turns)
@@ -123,7 +113,7 @@ def _forward(arguments: Any, part: int, parts: int) -> None:
         _merge(even, _phase(taps, 1, 1), odd, _phase(taps, 0, 1), channels, own)
 
 
-@numba.njit(**_OPTIONS)
+@numba.njit(**OPTIONS)
 def _unbend(x: Any, given: Any, turns: Any, gain: Any, f: Any, g: Any, channels: int, out: Any, sums: Any) -> None:
     """The gradient of one phase before its bend. That of `turns` and `gain` is added to `sums`."""
     gap, run = np.uint64(channels), len(turns)
@@ -143,7 +133,7 @@ def _unbend(x: Any, given: Any, turns: Any, gain: Any, f: Any, g: Any, channels:
             of_gain[i] += outer[i] * value
 
 
-@numba.njit(nogil=True, **_OPTIONS)
+@numba.njit(nogil=True, **OPTIONS)
 def _backward(arguments: Any, part: int, parts: int) -> None:
     """`given` has 11 steps of zeros at each end. A row is one job, which keeps the order of the sums fixed."""
     x, turns, gain, taps, channels, given, out, sums = arguments
@@ -157,13 +147,13 @@ def _backward(arguments: Any, part: int, parts: int) -> None:
         _merge(even, _phase(taps, 0, 2), odd, _phase(taps, 1, 2), channels, out[row])
 
 
-@numba.njit(parallel=True, nogil=True, **_OPTIONS)
+@numba.njit(parallel=True, nogil=True, **OPTIONS)
 def _forward_in_parallel(arguments: Any, parts: int) -> None:
     for part in numba.prange(parts):
         _forward(arguments, np.int64(part), parts)
 
 
-@numba.njit(parallel=True, nogil=True, **_OPTIONS)
+@numba.njit(parallel=True, nogil=True, **OPTIONS)
 def _backward_in_parallel(arguments: Any, parts: int) -> None:
     for part in numba.prange(parts):
         _backward(arguments, np.int64(part), parts)

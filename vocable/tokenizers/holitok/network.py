@@ -30,8 +30,7 @@ class _EncoderUnit(nn.Module):
         self.first, self.second = DilatedConv(channels, 3, dilation), DilatedConv(channels, 3, 1)
 
     def forward(self, x: Tensor, state: State) -> Tensor:
-        inner = self.first(F.leaky_relu(x, _UNIT_SLOPE), state)
-        return self.second(F.leaky_relu(inner, _UNIT_SLOPE, inplace=not inner.requires_grad), state, onto=x)
+        return self.second(self.first(x, state, slope=_UNIT_SLOPE), state, onto=x, slope=_UNIT_SLOPE)
 
 
 class _EncoderStage(nn.Module):

@@ -1,0 +1,19 @@
+"""What the Numba kernels share: how they are compiled, and how they divide their work."""
+
+from typing import Any
+
+import numba
+import torch
+
+OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "cache": True, "error_model": "numpy"}
+
+
+def share(alone: Any, in_parallel: Any, arguments: tuple[Any, ...]) -> None:
+    """Use as many threads as torch does. One stays clear of Numba's pool, which a forked worker must not touch."""
+    if (threads := torch.get_num_threads()) == 1:
+        alone(arguments, 0, 1)
+        return
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    if torch.get_num_threads() != threads:  # Starting its pool resets the OpenMP that the two libraries share.
+        torch.set_num_threads(threads)
+    in_parallel(arguments, threads)
