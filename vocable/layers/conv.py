@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vocable.layers.linear import Linear, cpu_inference
+from vocable.layers.linear import WIDE_VECTORS, Linear, cpu_inference
 from vocable.layers.streaming import State
 from vocable.layers.taps import convolve
 
@@ -72,6 +72,8 @@ class Conv(nn.Module):
         if self.training:  # Torch's own kernels have the faster backward pass.
             return self._natively(x)
         if self._suits_taps(x):
+            if WIDE_VECTORS and self.linear.out_features > 1:
+                return self._natively(x)
             blocks = x.reshape(batch, time // self.stride, self.stride * channels)
             return convolve(blocks, self.linear.weight, self.linear.bias)
         windows = x.flatten(1).unfold(1, self.kernel * channels, self.stride * channels)

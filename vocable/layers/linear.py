@@ -7,6 +7,10 @@ from torch import Tensor, nn
 _LARGE_WEIGHT = 1 << 18  # With fewer entries, a product is too short for the choice to matter.
 _FEW_ROWS = 24
 _MANY_ROWS = 400
+_LARGE_PRODUCT = 1 << 21  # multiplications
+
+# On AMD's CPUs, MKL leaves AVX-512 unused, and oneDNN is over twice as fast. On Intel's they are alike.
+WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def cpu_inference(x: Tensor) -> bool:
@@ -27,9 +31,11 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, whose own product shares few rows badly between threads."""
     rows = x.shape[:-1].numel()
-    # On a slice of a weight, oneDNN is many times slower.
-    suits = weight.numel() >= _LARGE_WEIGHT and weight.is_contiguous() and 0 < rows <= _MANY_ROWS
-    if not (suits and cpu_inference(x) and torch.get_num_threads() > 1):
+    if not (weight.is_contiguous() and cpu_inference(x)):  # On a slice of a weight, oneDNN is many times slower.
+        return F.linear(x, weight, bias)
+    if WIDE_VECTORS and rows * weight.numel() >= _LARGE_PRODUCT:
+        return onednn_linear(x, weight, bias)
+    if not (weight.numel() >= _LARGE_WEIGHT and 0 < rows <= _MANY_ROWS and torch.get_num_threads() > 1):
         return F.linear(x, weight, bias)
     if rows == 1 or rows > _FEW_ROWS:
         return onednn_linear(x, weight, bias)
