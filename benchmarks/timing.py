@@ -8,15 +8,13 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from unittest import mock
 
 import torch
 
 import vocable
 from vocable.training.monitor import Monitor
-
-T = TypeVar("T")
 
 
 def best_times(runs: list[Callable[[], object]], repeats: int) -> list[float]:
@@ -30,7 +28,7 @@ def best_times(runs: list[Callable[[], object]], repeats: int) -> list[float]:
     return times
 
 
-def apart(work: Callable[..., T], *arguments: object) -> T:
+def apart[T](work: Callable[..., T], *arguments: object) -> T:
     """Call `work` in a new process, which has its own peak memory and gives it all back."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()

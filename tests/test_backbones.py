@@ -43,7 +43,7 @@ def test_a_backbone_gives_its_own_logits_together_and_step_by_step(family, tmp_p
         together = backbone(backbone.embed(torch.cat(texts)), Packing([9, 2, 11], CPU))
         torch.testing.assert_close(backbone.logits(together), torch.cat(expected), atol=1e-4, rtol=1e-4)
 
-        cache = Cache(2, CPU)
+        cache = Cache(CPU)
         backbone(backbone.embed(torch.cat([texts[0][:8], texts[2][:10]])), cache.extend([0, 1], [8, 10]))
         last = backbone(backbone.embed(torch.stack([texts[0][8], texts[2][10]])), cache.extend([0, 1], [1, 1]))
         torch.testing.assert_close(list(backbone.logits(last)), [expected[0][8], expected[2][10]], atol=1e-4, rtol=1e-4)

@@ -161,10 +161,9 @@ def test_a_taslm_learns_and_generates_as_on_the_cpu(device, head, toy_store, cha
         )
         terms = model(moved(pack([teach("aligned", material)]), model.device), [keyed(0)])
         bans = text_bans(model.backbone.vocabulary_size, vocabulary.writable, vocabulary.control_ids)
-        generation = Generation(model.eval(), None, bans.to(where), 1, 0)
-        output = generation.add(aligned(replace(material, then=Compose(Bridge(vocabulary, "en"), 6))), 0)
-        while generation.engine.busy:
-            generation.engine.advance()
+        generation = Generation(model.eval(), None, bans.to(where), 1)
+        output, job = generation.add(aligned(replace(material, then=Compose(Bridge(vocabulary, "en"), 6))), 0, 0)
+        generation.engine.finish([job])
         found.append(
             ({name: term.cpu() for name, term in terms.items() if name in ("text", "distillation")}, output.ids)
         )

@@ -38,6 +38,12 @@ def dit():
         yield network
 
 
+def read_on(dit, pasts):
+    history, kept = dit.following(*dit.pending(pasts, CPU))
+    dit.settle(pasts, kept)
+    return history
+
+
 def test_one_pass_equals_the_cache_however_the_patches_arrive(dit):
     lengths, rng = [9, 1, 5], keyed(0)
     patches, noisy, time, condition = (torch.rand(15, *shape) for shape in ([6], [2, 6], [2, 1], [1, 5]))
@@ -48,7 +54,7 @@ def test_one_pass_equals_the_cache_however_the_patches_arrive(dit):
             for row in rows:
                 more = rng.integers(min(5, lengths[row] - pasts[row].count))
                 pasts[row].unread += patches[starts[row] + pasts[row].count :][:more]
-            history = dit.following(pasts, CPU)
+            history = read_on(dit, pasts)
             at = [start + past.count for start, past in zip(starts, pasts, strict=True)]
             torch.testing.assert_close(
                 dit(noisy[at], time[at], condition[at], history), expected[at], atol=1e-4, rtol=0
@@ -67,9 +73,9 @@ def test_a_patch_sees_earlier_patches_within_reach_and_no_other_draw(dit):
 
 def test_what_is_kept_of_the_history_does_not_grow(dit):
     past = Past([*torch.rand(2, 6)])
-    dit.following([past], CPU)
+    read_on(dit, [past])
     size, past.unread = past.keys.untyped_storage().nbytes(), [*torch.rand(200, 6)]
-    dit.following([past], CPU)
+    read_on(dit, [past])
     assert (past.count, past.keys.untyped_storage().nbytes()) == (202, size)
 
 

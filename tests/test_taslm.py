@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM
 import vocable
 from vocable import Audio, VocableError
 from vocable.layers.packing import Packing
+from vocable.lm.generation import Generation
 from vocable.lm.heads.base import Targets
 from vocable.lm.heads.gaussian import GaussianHead
 from vocable.lm.layouts import Material, aligned, spoken_turn, teach
@@ -168,11 +169,11 @@ def test_cached_equals_teacher_forced(model, heard):
     bans = torch.full((25, model.lm.backbone.vocabulary_size), -torch.inf)
     for step, allowed in enumerate([spaced, letters, letters, spaced, spaced] * 5):  # words of one id and of three
         bans[step, allowed] = 0
-    generation = model._generation(1, 0.8)
-    output = generation.add(aligned(replace(prompt, then=Compose(bridge, 24))), 9)
+    generation = Generation(model.lm, None, banned := torch.empty(2, bans.shape[1]), 1)
+    output, job = generation.add(aligned(replace(prompt, then=Compose(bridge, 24))), 9, 0.8)
     for own in bans:
-        generation._bans = own.expand(2, -1)
-        generation.engine.advance()
+        banned[:] = own
+        generation.engine.advance(job)
 
     ids, words = iter(output.ids), []
     for text in output.words:

@@ -1,11 +1,14 @@
 """Sound in memory, and in files of any rate and channel count."""
 
-from collections.abc import Iterable, Iterator
+import io
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
@@ -29,6 +32,13 @@ _LOSSLESS = ("PCM_S8", "PCM_U8", "PCM_16", "PCM_24", "ULAW", "ALAW", "FLOAT", *_
 _DEEPEST = {"WAV": "FLOAT", "FLAC": "PCM_24"}
 # The Vorbis encoder puts all that it is given on the stack, so files are written in blocks.
 _BLOCK_SAMPLES = 1 << 16
+_UNKNOWN_LENGTH = 2**63 - 1  # what libsndfile says of a file that was written as a stream
+_FULLEST_SECOND = 2 * 48_000  # samples. A bound on seconds alone would let many fast channels fill the memory.
+_PIECE_SECONDS = 0.03  # two periods of a deep voice
+
+
+class TooLong(VocableError):
+    """A recording is longer than its reader allows."""
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -88,20 +98,30 @@ class Recording:
         try:
             # Opened here first because libsndfile calls every failure of the system a "System error".
             path.open("rb").close()
-            with soundfile.SoundFile(path) as file:
-                frames = file.read(file.frames, "float64" if file.subtype in _WIDE else "float32", always_2d=True)
-                recording = cls(frames, file.samplerate, file.subtype if file.subtype in _LOSSLESS else "FLOAT")
+            return cls._read(path, str(path), path.stat().st_size, math.inf)
         except OSError as error:
             raise VocableError(f"Cannot read the audio file {path}: {error.strerror}. Check the path.") from error
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str, most_seconds: float = math.inf) -> "Recording":
+        """Read a file's contents. One that is too long is refused by its header, or else as soon as it shows."""
+        return cls._read(io.BytesIO(data), name, len(data), most_seconds)
+
+    @classmethod
+    def _read(cls, source: Path | BinaryIO, name: str, size: int, most_seconds: float) -> "Recording":
+        try:
+            with _Reader(source) as file:
+                frames = file.read_all(name, most_seconds)
+                recording = cls(frames, file.samplerate, file.subtype if file.subtype in _LOSSLESS else "FLOAT")
         except (soundfile.SoundFileError, TypeError, ValueError) as error:
-            cause = "it is damaged or in an unknown format" if path.stat().st_size else "it is empty"
-            raise VocableError(f"Cannot read the audio file {path}: {cause}. Give a file in {_formats()}.") from error
+            cause = "it is damaged or in an unknown format" if size else "it is empty"
+            raise VocableError(f"Cannot read the audio file {name}: {cause}. Give a file in {_formats()}.") from error
         if not len(frames):
-            raise VocableError(f"The audio file {path} is empty. Give a recording with at least one sample.")
+            raise VocableError(f"The audio file {name} is empty. Give a recording with at least one sample.")
         try:
             _ = recording.audio
         except VocableError as error:
-            raise VocableError(f"Cannot use {path}. {error}") from error
+            raise VocableError(f"Cannot use {name}. {error}") from error
         return recording
 
     @cached_property
@@ -113,6 +133,113 @@ class Recording:
             raise VocableError(f"Cannot write {path}: the audio is empty.")
         _write(Path(path), [self.frames], self.sample_rate, self.frames.shape[1], self.encoding)
 
+    def to_bytes(self, suffix: str) -> bytes:
+        """The contents of the file that `save` would write under a name with this suffix."""
+        target = io.BytesIO()
+        _fill(target, Path(f"audio{suffix}"), [self.frames], self.sample_rate, self.frames.shape[1], self.encoding)
+        return target.getvalue()
+
+
+class _Reader(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        """Otherwise soundfile seeks after each read, which fails at the end of a file of unknown length."""
+        return False
+
+    def read_all(self, name: str, most_seconds: float) -> np.ndarray:
+        dtype = "float64" if self.subtype in _WIDE else "float32"
+        rate = min(self.samplerate, _FULLEST_SECOND / self.channels)
+        too_long = TooLong(
+            f"The audio file {name} lasts over {most_seconds * rate / self.samplerate:.4g} s, "
+            "which is the most allowed here. Split it."
+        )
+        if self.frames != _UNKNOWN_LENGTH:
+            if self.frames > most_seconds * rate:
+                raise too_long
+            return self.read(self.frames, dtype, always_2d=True)
+        blocks = [np.zeros((0, self.channels), dtype)]
+        while len(block := self.read(_BLOCK_SAMPLES, dtype, always_2d=True)):
+            if (len(blocks) - 1) * _BLOCK_SAMPLES + len(block) > most_seconds * rate:
+                raise too_long
+            blocks.append(block)
+        return np.concatenate(blocks)
+
+
+class Writer(soundfile.SoundFile):
+    """A file in the format of `suffix`, written piece by piece, at `rate` or else the next one up that it allows."""
+
+    def __init__(
+        self,
+        target: Path | BinaryIO,
+        suffix: str,
+        sample_rate: int,
+        channels: int = 1,
+        wanted: str = "PCM_16",
+        rate: int | None = None,
+        **options: Any,
+    ) -> None:
+        container, encoding, rates = _FORMATS[suffix]
+        if container in _DEEPEST:
+            encoding = wanted if soundfile.check_format(container, wanted) else _DEEPEST[container]
+        rate = rate or next((rate for rate in rates if rate >= sample_rate), max(rates, default=sample_rate))
+        super().__init__(target, "w", rate, channels, encoding, format=container, **options)
+        self._resampler = None if rate == sample_rate else soxr.ResampleStream(sample_rate, rate, channels)
+
+    def add(self, frames: np.ndarray) -> None:
+        """Take frames [time, channels] at `sample_rate`."""
+        for start in range(0, len(frames), _BLOCK_SAMPLES):
+            self._add_block(frames[start : start + _BLOCK_SAMPLES], last=False)
+
+    def finish(self) -> float:
+        """Close the file, and give its seconds."""
+        if self._resampler:
+            self._add_block(np.zeros((0, self.channels)), last=True)
+        if not self.frames:  # However short a sound is, a sample of it is left.
+            self.write(np.zeros((1, self.channels)))
+        seconds = float(self.frames / self.samplerate)
+        self.close()
+        return seconds
+
+    def _add_block(self, block: np.ndarray, last: bool) -> None:
+        if self._resampler:
+            block = self._resampler.resample_chunk(np.ascontiguousarray(block, np.float32), last=last)
+        self.write(block if self.subtype in ("FLOAT", "DOUBLE") else block.clip(-1, 1))
+
+
+class Stretcher:
+    """Mono sound `factor` times as long at the same pitch, by overlapping pieces that continue each other (WSOLA).
+
+    The result does not depend on how the sound is cut into pushes.
+    """
+
+    def __init__(self, sample_rate: int, factor: float) -> None:
+        self._hop = hop = round(_PIECE_SECONDS * sample_rate / 2)
+        self._factor, self._reach, self._window = factor, hop // 2, np.hanning(2 * hop + 1)[:-1]
+        self._wave, self._tail = np.zeros(hop + self._reach, np.float32), np.zeros(hop, np.float32)
+        # The next piece goes from `_start` in the input to `_place` in the output. `_wave` begins at `_dropped`.
+        self._start, self._place, self._dropped, self._taken = self._reach, 0, 0, 0
+
+    def push(self, wave: np.ndarray, last: bool = False) -> np.ndarray:
+        """Take samples [time], and give those that they complete, or with `last` all that are left."""
+        hop, span = self._hop, 2 * (self._hop + self._reach)
+        self._taken += len(wave)
+        silence = np.zeros(last * (4 * hop + round(2 * hop / self._factor)), np.float32)
+        self._wave = np.concatenate([self._wave, wave, silence])
+        length, given = max(1, round(self._taken * self._factor)), max(0, self._place - hop)
+        done = [np.zeros(0, np.float32)]
+        while self._place < length + hop:
+            start, first = self._start - self._dropped, round((self._place + hop) / self._factor) - self._dropped
+            if not last and max(start + 3 * hop, first + span) > len(self._wave):
+                break
+            piece = self._wave[start : start + 2 * hop] * self._window
+            if self._place:  # The first half piece only fades in.
+                done.append((self._tail + piece[:hop]).astype(np.float32))
+            natural = self._wave[start + hop : start + 3 * hop]
+            shift = int(np.correlate(self._wave[first : first + span], natural).argmax())
+            self._wave, self._dropped = self._wave[first:], self._dropped + first
+            self._start, self._place = self._dropped + shift, self._place + hop
+            self._tail = piece[hop:].astype(np.float32)
+        return np.concatenate(done)[: length - given]
+
 
 def save_pieces(pieces: Iterable[Audio], path: str | PathLike[str], sample_rate: int) -> float:
     """`Audio.save` for mono sound that is made piece by piece, and is never in memory whole. Returns its seconds."""
@@ -121,33 +248,24 @@ def save_pieces(pieces: Iterable[Audio], path: str | PathLike[str], sample_rate:
 
 def _write(path: Path, pieces: Iterable[np.ndarray], sample_rate: int, channels: int, wanted: str) -> float:
     check_audio_path(path)
-    container, encoding, rates = _FORMATS[path.suffix.lower()]
-    if container in _DEEPEST:
-        encoding = wanted if soundfile.check_format(container, wanted) else _DEEPEST[container]
-    rate = next((rate for rate in rates if rate >= sample_rate), max(rates, default=sample_rate))
-    blocks = (
-        piece[start : start + _BLOCK_SAMPLES] for piece in pieces for start in range(0, len(piece), _BLOCK_SAMPLES)
-    )
     with atomic(path) as scratch:
         scratch.touch()  # Fails with the system's own reason.
-        try:
-            with soundfile.SoundFile(scratch, "w", rate, channels, encoding, format=container) as file:
-                for block in blocks if rate == sample_rate else _resampled(blocks, sample_rate, rate, channels):
-                    file.write(block if encoding in ("FLOAT", "DOUBLE") else block.clip(-1, 1))
-                if not file.frames:  # However short a sound is, a sample of it is left.
-                    file.write(np.zeros((1, channels)))
-                return float(file.frames / rate)
-        except soundfile.LibsndfileError as error:
-            raise VocableError(
-                f"Cannot write {path} with {channels} channels at {rate} Hz: {error.error_string} "
-                "A .wav file takes any rate and channel count."
-            ) from error
+        return _fill(scratch, path, pieces, sample_rate, channels, wanted)
 
 
-def _resampled(blocks: Iterable[np.ndarray], source_rate: int, target_rate: int, channels: int) -> Iterator[np.ndarray]:
-    stream = soxr.ResampleStream(source_rate, target_rate, channels)
-    yield from (stream.resample_chunk(np.ascontiguousarray(block, np.float32)) for block in blocks)
-    yield stream.resample_chunk(np.zeros((0, channels), np.float32), last=True)
+def _fill(
+    target: Path | BinaryIO, name: Path, pieces: Iterable[np.ndarray], sample_rate: int, channels: int, wanted: str
+) -> float:
+    try:
+        with Writer(target, name.suffix.lower(), sample_rate, channels, wanted) as file:
+            for piece in pieces:
+                file.add(piece)
+            return file.finish()
+    except soundfile.LibsndfileError as error:
+        raise VocableError(
+            f"Cannot write {name} with {channels} channels at {sample_rate} Hz: {error.error_string} "
+            "A .wav file takes any rate and channel count."
+        ) from error
 
 
 AudioLike = Audio | str | PathLike[str]

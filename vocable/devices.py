@@ -2,16 +2,15 @@
 
 import shutil
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import is_dataclass, replace
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from vocable.errors import VocableError, unknown
-
-T = TypeVar("T")
 
 PRECISIONS = ("fp32", "bf16")
 
@@ -32,12 +31,22 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
-def moved(batch: T, device: torch.device) -> T:
+def moved[T](batch: T, device: torch.device) -> T:
     """A tensor, or a dataclass with all the tensors in it, on `device`."""
     given: Any = batch
     if is_dataclass(batch):
         return replace(given, **{name: moved(value, device) for name, value in vars(batch).items()})
     return given.to(device, non_blocking=device.type == "cuda") if torch.is_tensor(batch) else batch
+
+
+def aside(device: torch.device) -> AbstractContextManager[Any]:
+    """A context whose work a GPU does beside what it is already doing. Its inputs must be complete."""
+    return torch.cuda.stream(_second_stream(device)) if device.type == "cuda" else nullcontext()
+
+
+@cache
+def _second_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device, priority=-1)
 
 
 @cache

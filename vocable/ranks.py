@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -15,8 +15,6 @@ from torch import Tensor, distributed
 from vocable.devices import pick_device
 from vocable.errors import VocableError
 from vocable.launcher import launched
-
-T = TypeVar("T")
 
 # A rank may wait for as long as another tokenizes its share of a corpus.
 _PATIENCE = timedelta(days=30)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import yaml
 from omegaconf import OmegaConf
@@ -13,10 +13,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from vocable.errors import VocableError, unknown
 
-T = TypeVar("T")
 
-
-def bounded(default: T, low: float, high: float = math.inf) -> T:
+def bounded[T](default: T, low: float, high: float = math.inf) -> T:
     """A numeric field that must lie in `[low, high]`."""
     return dataclasses.field(default=default, metadata={"range": (low, high)})
 
@@ -57,7 +55,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def parse(kind: type[T], *layers: Mapping[str, Any]) -> T:
+def parse[T](kind: type[T], *layers: Mapping[str, Any]) -> T:
     """Build the dataclass `kind` from its defaults and `layers` of nested or dotted keys; later layers win."""
     fields = dict(_fields(kind()))
     config = OmegaConf.structured(kind)

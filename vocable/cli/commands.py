@@ -24,6 +24,7 @@ from vocable.cli.options import (
     plain,
     show,
 )
+from vocable.cli.serve import serve
 
 app = typer.Typer(
     help=vocable.__doc__,
@@ -152,6 +153,7 @@ def decode(
 for _command in (models.speak, models.voice, models.transcribe, models.answer, models.score):
     app.command()(_command)
 app.command("continue")(models.continue_speech)
+app.command()(serve)
 
 
 @app.command()

@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,14 +15,17 @@ from vocable.cli.options import (
     Json,
     Language,
     Model,
-    Precision,
     Seed,
     Temperature,
     Voice,
+    Weights,
     check_audio_out,
     check_tokens_out,
     show,
 )
+
+if TYPE_CHECKING:
+    from vocable.pipelines import model as models
 
 
 def speak(
@@ -37,7 +40,7 @@ def speak(
     layout: Annotated[str | None, Option(help="interleaved or tts, for a model trained on both.")] = None,
     seed: Seed = 0,
     device: Device = None,
-    precision: Precision = "fp32",
+    precision: Weights = "fp32",
     as_json: Json = False,
 ) -> None:
     """Speak a text."""
@@ -50,7 +53,7 @@ def speak(
         text = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig").read() if text == "-" else text
     except UnicodeDecodeError as error:
         raise vocable.VocableError("Standard input is not UTF-8. Save the text as UTF-8.") from error
-    loaded = vocable.load(model, device, precision)
+    loaded = _load(model, device, precision)
     prompt = loaded.voice(voice, voice_text, language) if voice and voice_text is not None else voice
     pieces = loaded.speak_pieces(
         text, prompt, seed, language=language, temperature=temperature, layout=layout, style=style
@@ -79,17 +82,17 @@ def voice(
 ) -> None:
     """Save a voice."""
     check_tokens_out(out, audio)
-    loaded = vocable.load(model, device)
+    loaded = _load(model, device)
     tokens = loaded.voice(audio, text, language)
     tokens.save(out)
     show({"out": str(out), "seconds": tokens.num_samples / loaded.tokenizer.spec.sample_rate}, as_json)
 
 
 def transcribe(
-    model: Model, audio: list[Path], device: Device = None, precision: Precision = "fp32", as_json: Json = False
+    model: Model, audio: list[Path], device: Device = None, precision: Weights = "fp32", as_json: Json = False
 ) -> None:
     """Print the text of each recording, one a line."""
-    texts = vocable.load(model, device, precision).transcribe(audio)
+    texts = _load(model, device, precision).transcribe(audio)
     files = [{"audio": str(path), "text": text} for path, text in zip(audio, texts, strict=True)]
     show({"text": "\n".join(texts), "files": files}, as_json, "\n".join(texts))
 
@@ -104,13 +107,13 @@ def answer(
     temperature: Temperature = None,
     seed: Seed = 0,
     device: Device = None,
-    precision: Precision = "fp32",
+    precision: Weights = "fp32",
     as_json: Json = False,
 ) -> None:
     """Answer a spoken question, in text and aloud."""
     if out:
         check_audio_out(out, audio, voice)
-    loaded = vocable.load(model, device, precision)
+    loaded = _load(model, device, precision)
     if out and "qa" in loaded.tasks and not loaded.speaks_answers:
         raise vocable.VocableError("This model has only learnt to write its answers. Leave out --out.")
     given = loaded.answer(audio, voice, seed, system=system, max_tokens=max_tokens, temperature=temperature)
@@ -136,13 +139,13 @@ def continue_speech(
     text_temperature: Annotated[float | None, Option(help="How much a TASLM's words vary. By default 0.7.")] = None,
     seed: Seed = 0,
     device: Device = None,
-    precision: Precision = "fp32",
+    precision: Weights = "fp32",
     as_json: Json = False,
 ) -> None:
     """Go on speaking from where a recording ends."""
     check_audio_out(out, audio)
     options: dict[str, Any] = {"temperature": temperature, "text_temperature": text_temperature}
-    loaded = vocable.load(model, device, precision)
+    loaded = _load(model, device, precision)
     more = loaded.continue_speech(audio, seed, seconds=seconds, words=words, with_prompt=with_prompt, **options)
     more.audio.save(out)
     texts = {} if more.text is None else {"prompt": more.prompt, "text": more.text}
@@ -154,9 +157,14 @@ def score(
     audio: Path,
     text: Annotated[str | None, Option(help="The transcript. By default the recording is transcribed.")] = None,
     device: Device = None,
-    precision: Precision = "fp32",
+    precision: Weights = "fp32",
     as_json: Json = False,
 ) -> None:
     """Say how likely a model finds a recording's words, and apart from them its sound."""
-    found = vocable.load(model, device, precision).score(audio, text)
+    found = _load(model, device, precision).score(audio, text)
     show({"text_score": found.text, "speech_score": found.speech}, as_json)
+
+
+def _load(model: str, device: str | None, precision: str = "fp32") -> "models.Model":
+    """One request would not repay compiling."""
+    return vocable.load(model, device, precision, compile="cached")

@@ -1,62 +1,110 @@
 """The preallocated key-value cache, with a slot for each row of a running batch."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from vocable.layers.graphs import Graphs
 from vocable.layers.packing import Packing, visible
 
 _FIRST_CAPACITY = 256
+_KEPT_POSITIONS = 32 * 512  # over all slots. A larger cache is given back once it is empty.
 _INPUTS = "inputs"  # the layer under which `run_padded` keeps its inputs
 
 
-class Cache:
-    def __init__(self, slots: int, device: torch.device) -> None:
-        self.device = device
-        self.lengths = [0] * slots
-        self._layers: dict[Hashable, Tensor] = {}
-        self.second: Cache | None = None  # for `Packing.beside`
+class Snapshot(NamedTuple):
+    """What one slot holds."""
 
-    def extend(self, slots: Sequence[int], lengths: Sequence[int]) -> Packing:
+    length: int
+    layers: dict[Hashable, Tensor]  # each [2, heads, length, width]
+    second: "Snapshot | None"
+
+
+class Cache:
+    """The slots, and the capacity of each, double when they run out."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.lengths: dict[int, int] = defaultdict(int)
+        self.second: Cache | None = None  # for `Packing.beside`
+        self._clear()
+
+    def extend(self, slots: Sequence[int], lengths: Sequence[int]) -> "Extension":
         """Make room for `lengths` new positions in `slots`. Attending through the result writes them."""
         starts = [self.lengths[slot] for slot in slots]
-        for slot, length in zip(slots, lengths, strict=True):
-            self.lengths[slot] += length
-        return _Extension(self, slots, starts, lengths)
+        for slot, start, length in zip(slots, starts, lengths, strict=True):
+            self._resize(slot, start + length)
+        return Extension(self, slots, starts, lengths)
 
     def release(self, slot: int) -> None:
-        for layer in self._layers.values():
-            # Masking alone would let a NaN left by one row reach the next.
-            layer[:, slot, :, : self.lengths[slot]] = 0
-        self.lengths[slot] = 0
+        if length := self.lengths.pop(slot, 0):
+            for layer in self._layers.values():
+                # Masking alone would let a NaN left by one row reach the next.
+                layer[:, slot : slot + 1, :, :length].zero_()
+        if not self.lengths and self._slots * self._capacity > _KEPT_POSITIONS:
+            self._clear()
         if self.second:
             self.second.release(slot)
 
+    def snapshot(self, slot: int) -> Snapshot:
+        length = self.lengths[slot]
+        layers = {name: layer[:, slot, :, :length].clone() for name, layer in self._layers.items() if length}
+        return Snapshot(length, layers, self.second.snapshot(slot) if self.second else None)
+
+    def restore(self, slot: int, snapshot: Snapshot) -> None:
+        self._resize(slot, snapshot.length)
+        for name, own in snapshot.layers.items():
+            self.layer(name, own[0].transpose(0, 1))[:, slot, :, : snapshot.length] = own
+        if snapshot.second:
+            self.beside().restore(slot, snapshot.second)
+
+    def beside(self) -> "Cache":
+        self.second = self.second or Cache(self.device)
+        return self.second
+
     def layer(self, name: Hashable, like: Tensor) -> Tensor:
-        """Keys and values, [2, slots, heads, capacity, width]. The capacity doubles when a row outgrows it."""
-        old, needed = self._layers.get(name), max(self.lengths)
-        if old is not None and needed <= old.shape[3]:
+        """Keys and values, [2, slots, heads, capacity, width], for positions `like` [n, heads, width]."""
+        old = self._layers.get(name)
+        if old is not None and old.shape[1::2] == (self._slots, self._capacity):
             return old
-        capacity = max(_FIRST_CAPACITY, 1 << (needed - 1).bit_length())
-        new = self._layers[name] = like.new_zeros(2, len(self.lengths), like.shape[1], capacity, like.shape[2])
+        new = self._layers[name] = like.new_zeros(2, self._slots, like.shape[1], self._capacity, like.shape[2])
         if old is not None:
-            new[:, :, :, : old.shape[3]] = old
+            new[:, : old.shape[1], :, : old.shape[3]] = old
+        self.graphs = Graphs()
         return new
 
+    def _resize(self, slot: int, length: int) -> None:
+        self.lengths[slot] = length
+        self._slots = max(self._slots, 1 << slot.bit_length())
+        self._capacity = max(self._capacity, 1 << (length - 1).bit_length())
 
-class _Extension(Packing):
+    def _clear(self) -> None:
+        self._layers: dict[Hashable, Tensor] = {}
+        self._slots, self._capacity = 1, _FIRST_CAPACITY
+        self.graphs = Graphs()  # that were recorded on these layers' memory
+
+
+class Extension(Packing):
     """New positions for some rows: a prompt, a word or a single step each, in one pass."""
 
     def __init__(self, cache: Cache, slots: Sequence[int], starts: Sequence[int], lengths: Sequence[int]) -> None:
         super().__init__(lengths, cache.device, rows=slots)
-        self._cache, self._slots, self._keys = cache, slots, max(cache.lengths)
-        first = torch.zeros(self._shape[0], dtype=torch.long).index_put((torch.tensor(slots),), torch.tensor(starts))
-        first = first.to(cache.device)
-        self.positions = self.positions + first[self._rows]
-        self._padded_positions = first[:, None, None] + torch.arange(self._shape[1], device=cache.device)
+        self.cache, self._slots, self._keys = cache, slots, max(cache.lengths.values())
+        first = np.zeros(self._shape[0], np.int64)
+        first[list(slots)] = starts
+        self._first = torch.from_numpy(first).to(cache.device, non_blocking=True)
+        self.positions = self.positions + self._first[self.rows]
         self._masks: dict[int | None, Tensor] = {}
+
+    @cached_property
+    def _padded_positions(self) -> Tensor:
+        return self._first[:, None, None] + torch.arange(self._shape[1], device=self.cache.device)
 
     def attend(
         self,
@@ -69,9 +117,9 @@ class _Extension(Packing):
     ) -> Tensor:
         if not len(query):
             return query
-        stored = self._cache.layer(layer, value)
-        stored[0, self._rows, :, self.positions] = key.to(value.dtype)
-        stored[1, self._rows, :, self.positions] = value
+        stored = self.cache.layer(layer, value)
+        stored[0, self.rows, :, self.positions] = key.to(value.dtype)
+        stored[1, self.rows, :, self.positions] = value
         if window not in self._masks:
             self._masks[window] = visible(self._padded_positions, self._keys, window)
         keys, values = stored[:, : self._shape[0], :, : self._keys]
@@ -81,12 +129,10 @@ class _Extension(Packing):
         )
 
     def beside(self, lengths: Sequence[int]) -> Packing:
-        cache = self._cache
-        cache.second = cache.second or Cache(len(cache.lengths), cache.device)
-        return cache.second.extend(self._slots, lengths)
+        return self.cache.beside().extend(self._slots, lengths)
 
     def run_padded(self, model: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
         """Such a model has no keys to keep here, so it reads each row from the start again."""
-        stored = self._cache.layer(_INPUTS, inputs[:, None])[0, : self._shape[0], 0]
-        stored[self._rows, self.positions] = inputs
-        return model(stored[:, : self._keys])[self._rows, self.positions]
+        stored = self.cache.layer(_INPUTS, inputs[:, None])[0, : self._shape[0], 0]
+        stored[self.rows, self.positions] = inputs
+        return model(stored[:, : self._keys])[self.rows, self.positions]

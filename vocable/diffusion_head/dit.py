@@ -4,14 +4,16 @@ Clean patches pass through the same blocks, but get neither the time nor the con
 and serve every noise draw, every solver step and both branches of guidance.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vocable.diffusion_head.flow import time_features
+from vocable.layers.frozen import freeze_together
 from vocable.layers.linear import Linear
 from vocable.layers.modules import training_flops
 from vocable.layers.rotary import Rotation, rotate, rotation
@@ -50,13 +52,22 @@ class DiT(nn.Module):
         self.blocks = nn.ModuleList(_Block(width, heads) for _ in range(layers))
         self.modulation, self.output = _zero(Linear(width, 2 * width)), _zero(Linear(width, frame_width))
         nn.init.normal_(self.frames.weight, std=0.1)
+        self._modulations: Callable[[Tensor], Tensor] | None = None  # of all blocks, once they are fused
+
+    def fuse(self, precision: str) -> None:
+        """Generate with the GPU's kernels from now on."""
+        names = [f"{layer}.modulation" for layer in range(len(self.blocks))]
+        self._modulations = freeze_together(self.blocks, names, precision, False).forward
 
     def forward(self, noisy: Tensor, time: Tensor, condition: Tensor, history: History) -> Tensor:
         """[n, draws, patch * frame width] to the same. `time` and `condition` are [n, draws or 1, width]."""
         condition = (self.condition(condition) + self.time(time_features(time, _TIME_FREQUENCIES)))[:, :, None]
         x, condition = self._embed(self.noisy, noisy) + condition, F.silu(condition)
-        for block, keys in zip(self.blocks, history.keys, strict=True):
-            x = block(x, condition, history.rotation, history.absent, keys)
+        if self._modulations:
+            x = self._fused(x, condition, history)
+        else:
+            for block, keys in zip(self.blocks, history.keys, strict=True):
+                x = block(x, condition, history.rotation, history.absent, keys)
         return self.output(_modulated(x, *self.modulation(condition).chunk(2, -1))).flatten(2)
 
     def taught(self, patches: Tensor, places: Tensor) -> History:
@@ -64,33 +75,72 @@ class DiT(nn.Module):
         windows = (torch.arange(len(patches), device=places.device)[:, None] - self._ago(places)).clamp(min=0)
         return self._history([_gather(table, windows) for table in self._read(patches, places, windows)], places)
 
-    def following(self, pasts: Sequence[Past], device: torch.device) -> History:
-        """The history of each utterance's next patch. What is unread is read, in one pass, and its keys are kept."""
-        shape = len(self.blocks), self.window, 2, self.heads, self.patch, self.width // self.heads
-        kept = torch.cat([torch.zeros(shape, device=device) if past.keys is None else past.keys for past in pasts], 1)
-        if unread := [patch for past in pasts for patch in past.unread]:
-            places: list[int] = []
-            windows, latest = [], []
-            for row, past in enumerate(pasts):
-                order = [*range(row * self.window, (row + 1) * self.window)]
-                order += range(kept.shape[1] + len(places), kept.shape[1] + len(places) + len(past.unread))
-                windows += [order[start : start + self.window] for start in range(len(past.unread))]
-                places += range(past.count, past.count + len(past.unread))
-                latest += order[-self.window :]
-            at, seen = torch.tensor(places, device=device), torch.tensor(windows, device=device)
-            tables = self._read(torch.stack(unread), at, seen, kept)
-            kept = torch.stack(tables)[:, latest]
-        rows = kept.unflatten(1, (len(pasts), self.window))
-        for row, past in enumerate(pasts):
-            past.unread, past.count, past.keys = [], past.count + len(past.unread), rows[:, row]
-        counts = torch.tensor([past.count for past in pasts], device=device)
-        return self._history([_side_by_side(layer) for layer in rows], counts)
+    def pending(self, pasts: Sequence[Past], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+        """The inputs of `following`, whose shapes depend on nothing but the number of `pasts`. `settle` comes next."""
+        if longer := [past for past in pasts if len(past.unread) > 1]:
+            self._catch_up(longer, device)
+        nothing = torch.zeros(self.patch * self.clean.weight.shape[1], device=device)
+        patches = torch.stack([past.unread[0] if past.unread else nothing for past in pasts])
+        counts = torch.tensor([(past.count, len(past.unread)) for past in pasts]).to(device, non_blocking=True)
+        return torch.stack([self._kept(past, device) for past in pasts]), patches, counts
+
+    def following(self, kept: Tensor, patches: Tensor, counts: Tensor) -> tuple[History, Tensor]:
+        """The history of each utterance's next patch, and its keys to keep.
+
+        `counts` is [n, 2]: how many patches were read into `kept`, and whether the one in `patches` comes after them.
+        """
+        places, unread = counts.unbind(1)
+        if self._modulations:
+            own = kept.new_empty(len(self.blocks), len(kept), *kept.shape[3:])
+            x = self._embed(self.clean, patches[:, None])
+            self._fused(x, x.new_zeros(len(x), 1, 1, self.width), self._recalled(kept, places), own)
+        else:
+            windows = torch.arange(len(kept) * self.window, device=kept.device).view(len(kept), -1)
+            tables = self._read(patches, places, windows, kept.transpose(0, 1).flatten(1, 2))
+            own = torch.stack([table[-len(kept) :] for table in tables])
+        later = torch.cat([kept[:, :, 1:], own.transpose(0, 1)[:, :, None]], 2)
+        kept = torch.where(unread.bool().view(-1, *[1] * (kept.ndim - 1)), later, kept)
+        return self._recalled(kept, places + unread), kept
+
+    def settle(self, pasts: Sequence[Past], kept: Tensor) -> None:
+        for past, own in zip(pasts, kept, strict=True):
+            past.unread, past.count, past.keys = [], past.count + len(past.unread), own
 
     def flops(self, draws: int) -> int:
         """Training operations for a patch. Modulation is by draw, and all else in the blocks by frame."""
         modulation = sum(training_flops(block.get_submodule("modulation")) for block in self.blocks)
         by_frame = training_flops(self.blocks) - modulation
         return round(self.patch * by_frame * (draws + 1 - 0.75 / len(self.blocks))) + draws * modulation
+
+    def _catch_up(self, pasts: Sequence[Past], device: torch.device) -> None:
+        """Read all that is unread, in one pass."""
+        kept = torch.cat([self._kept(past, device) for past in pasts], 1)
+        places: list[int] = []
+        windows, latest = [], []
+        for row, past in enumerate(pasts):
+            order = [*range(row * self.window, (row + 1) * self.window)]
+            order += range(kept.shape[1] + len(places), kept.shape[1] + len(places) + len(past.unread))
+            windows += [order[start : start + self.window] for start in range(len(past.unread))]
+            places += range(past.count, past.count + len(past.unread))
+            latest += order[-self.window :]
+        at, seen = torch.tensor(places, device=device), torch.tensor(windows, device=device)
+        tables = self._read(torch.stack([patch for past in pasts for patch in past.unread]), at, seen, kept)
+        self.settle(pasts, torch.stack(tables)[:, latest].unflatten(1, (len(pasts), self.window)).transpose(0, 1))
+
+    def _kept(self, past: Past, device: torch.device) -> Tensor:
+        if past.keys is not None:
+            return past.keys
+        kind = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
+        shape = len(self.blocks), self.window, 2, self.heads, self.patch, self.width // self.heads
+        return torch.zeros(shape, dtype=kind, device=device)
+
+    def _recalled(self, kept: Tensor, places: Tensor) -> History:
+        return self._history(_side_by_side(kept.transpose(0, 1)).unbind(), places)
+
+    def _fused(self, x: Tensor, condition: Tensor, history: History, keys: Tensor | None = None) -> Tensor:
+        assert self._modulations
+        run_blocks = import_module("vocable.diffusion_head.dit_cuda").run_blocks
+        return run_blocks(self.blocks, x, self._modulations(condition.expand(*x.shape[:2], 1, -1)), history, keys)
 
     def _read(self, patches: Tensor, places: Tensor, windows: Tensor, kept: Tensor | None = None) -> list[Tensor]:
         """Each layer's table of keys and values, which `windows` index: those `kept`, then those of `patches`."""
@@ -174,8 +224,8 @@ def _gather(table: Tensor, windows: Tensor) -> Tensor:
 
 
 def _side_by_side(windows: Tensor) -> Tensor:
-    """[n, window, 2, heads, patch, head width] to [2, n, heads, window * patch, head width]."""
-    return windows.permute(2, 0, 3, 1, 4, 5).contiguous().flatten(3, 4)
+    """[..., n, window, 2, heads, patch, head width] to [..., 2, n, heads, window * patch, head width]."""
+    return windows.movedim((-4, -6, -3, -5), (-6, -5, -4, -3)).contiguous().flatten(-3, -2)
 
 
 def _modulated(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:

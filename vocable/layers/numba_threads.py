@@ -8,9 +8,9 @@ import torch
 OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "cache": True, "error_model": "numpy"}
 
 
-def share(alone: Any, in_parallel: Any, arguments: tuple[Any, ...]) -> None:
+def share(alone: Any, in_parallel: Any, arguments: tuple[Any, ...], worth_sharing: bool = True) -> None:
     """Use as many threads as torch does. One stays clear of Numba's pool, which a forked worker must not touch."""
-    if (threads := torch.get_num_threads()) == 1:
+    if not worth_sharing or (threads := torch.get_num_threads()) == 1:
         alone(arguments, 0, 1)
         return
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]

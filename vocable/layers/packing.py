@@ -24,10 +24,10 @@ class Packing:
         """`rows` places each sequence in the padded form that attention uses; by default they keep their order."""
         rows = range(len(lengths)) if rows is None else rows
         self._shape = (max(rows) + 1, max(lengths))
-        self._rows = torch.from_numpy(np.repeat(rows, lengths)).to(device, non_blocking=True)
+        self.rows = torch.from_numpy(np.repeat(rows, lengths)).to(device, non_blocking=True)
         self._borders = torch.tensor([0, *lengths]).cumsum(0).int().to(device, non_blocking=True)
         self.positions = count_within(lengths).to(device, non_blocking=True)
-        self._places = self._rows * self._shape[1] + self.positions
+        self._places = self.rows * self._shape[1] + self.positions
         # On a CPU, a call for each sequence costs less than padding all of them to one that is far longer.
         uneven = len(lengths) * max(lengths) ** 2 > _MOST_PADDING * sum(length**2 for length in lengths)
         self._singly = list(lengths) if uneven and device.type == "cpu" else None

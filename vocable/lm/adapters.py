@@ -10,10 +10,13 @@ from torch.nn import functional as F
 
 from vocable.errors import VocableError
 from vocable.layers.block import Block
+from vocable.layers.graphs import Graphs
 from vocable.layers.linear import Linear
 from vocable.layers.packing import Packing
 from vocable.lm.space import SpeechSpace
 from vocable.settings import bounded, choice
+
+_MOST_REPLAYED = 128  # patches. With more, launching the kernels takes less time than running them.
 
 
 @dataclass
@@ -55,13 +58,19 @@ class PatchEncoder(nn.Module):
         self.inputs, self.frames = Linear(space.frame_width, config.width), nn.Embedding(space.patch, config.width)
         self.blocks = nn.ModuleList(Block(config.width, config.heads, 4 * config.width) for _ in range(config.layers))
         nn.init.normal_(self.frames.weight, std=0.3)
+        self.graphs: Graphs | None = None
 
     def forward(self, steps: Tensor, packing: Packing, counts: Sequence[int]) -> Tensor:
+        if self.graphs and 0 < len(steps) <= _MOST_REPLAYED:
+            return self.graphs.by_rows(self._encode, steps)[0]
+        return self._encode(steps)[0]
+
+    def _encode(self, steps: Tensor) -> tuple[Tensor]:
         frames = self.frames(torch.arange(self.patch, device=steps.device))
         x = self.inputs(steps.unflatten(1, (self.patch, -1))) + frames
         for block in self.blocks:
             x = block(x, _within_patch)
-        return x
+        return (x,)
 
 
 class SemanticReader(nn.Module):

@@ -1,60 +1,84 @@
 """Generation: a running batch of programs, each pass of which answers one ask of every row."""
 
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Generator, Hashable, Iterable, Sequence
+from itertools import accumulate, chain, islice
 
 import torch
 from torch import Tensor
 
-from vocable.decoding.engine import Engine
+from vocable.decoding.engine import Engine, Job
 from vocable.decoding.samplers import sample_classes
 from vocable.devices import autocast, moved
 from vocable.layers.packing import Packing
 from vocable.lm.ctc import Prefix
 from vocable.lm.model import SpeechLM
-from vocable.lm.parts import Part
+from vocable.lm.parts import Given, Part
 from vocable.lm.programs import Ask, Output, Pace, Program, Reply
-from vocable.lm.sequence import pack
+from vocable.lm.sequence import Marker, pack
 from vocable.noise import Noise, keyed
 
 _TEXT_TOP_K = 20
 
 
 class Generation:
-    """`add` requests, then `advance` the engine while it is `busy`; each `Output` grows as it goes."""
+    """Requests share one running batch. Each `Output` grows while any job is advanced in the `engine`."""
 
-    def __init__(
-        self, model: SpeechLM, pace: Pace | None, bans: Tensor, rows: int, temperature: float, precision: str = "fp32"
-    ) -> None:
+    def __init__(self, model: SpeechLM, pace: Pace | None, bans: Tensor, rows: int, precision: str = "fp32") -> None:
         """`bans` is [2, text ids]: minus infinity at the ids that a text may not hold before it may end, and after."""
-        self._model, self._pace, self._bans = model, pace, bans
-        self._temperature, self._precision = temperature, precision
-        self.engine = Engine(self._step, rows, model.device)
+        self._pace, self.engine = pace, Engine(_Passes(model, bans, precision), rows, model.device)
 
-    def add(self, parts: Iterable[Part], seed: int) -> Output:
-        program = Program(self._pace, keyed(seed))
-        self.engine.add(program.follow(parts))
-        return program.output
+    def add(self, parts: Iterable[Part], seed: int, temperature: float) -> tuple[Output, Job]:
+        program, parts = Program(self._pace, keyed(seed), temperature), iter(parts)
+        first = list(islice(parts, 2))
+        return program.output, self.engine.add(program.follow(chain(first, parts)), _voiced(*first))
 
-    def _step(self, asks: Sequence[Ask], packing: Packing) -> list[Reply]:
+    def watch(self, parts: Iterable[Part], seed: int, temperature: float) -> Generator[tuple[Output, bool], None, None]:
+        """The output after each step, and whether it goes on. Closing this frees its row."""
+        output, job = self.add(parts, seed, temperature)
+        try:
+            while self.engine.advance(job):
+                yield output, True
+            yield output, False
+        finally:
+            job.dropped = True
+
+
+def _voiced(cue: Part, voice: Part | None = None) -> Hashable:
+    """What tells an opening with a voice prompt from every other."""
+    if isinstance(cue, Given) and isinstance(voice, Given) and voice.marker == Marker.VOICE:
+        return cue.marker, torch.as_tensor(voice.content).cpu().numpy().tobytes()
+    return None
+
+
+class _Passes:
+    """Apart from `Generation`, so that no cycle keeps a model in memory after its last use."""
+
+    def __init__(self, model: SpeechLM, bans: Tensor, precision: str) -> None:
+        self._model, self._bans, self._precision = model, bans, precision
+
+    def __call__(self, asks: Sequence[Ask], packing: Packing) -> list[Reply]:
         """Each head runs only for the rows that need it, at their last position."""
-        model = self._model
-        with autocast(model.device, self._precision):
+        model, ends = self._model, list(accumulate(map(len, asks)))
+
+        def lasts(rows: Iterable[int]) -> Tensor:  # A GPU goes on with the last step's head while these are sent.
+            return moved(torch.tensor([ends[row] - 1 for row in rows]), model.device)
+
+        with autocast(model.device, self._precision), torch.cuda.device_of(self._bans):
             packed = moved(pack([ask.inputs for ask in asks]), model.device)
-            ends = list(accumulate(map(len, asks)))
-            lasts = torch.tensor(ends, device=model.device) - 1
             every = model.hidden(packed, packing)
-            hidden = every[lasts]
+            hidden = every if len(every) == len(asks) else every[lasts(range(len(asks)))]
             for ask, end in zip(asks, ends, strict=True):
                 if model.ctc and ask.listening and not ask.listening.prefix:
                     ask.listening.prefix = Prefix(model.ctc(every[end - ask.listening.positions : end]))
             stops = [0.0] * len(asks) if model.fusion else model.stop_logits(hidden).sigmoid().tolist()
             replies = [Reply(stop) for stop in stops]
             if rows := [row for row, ask in enumerate(asks) if ask.writes]:
-                for row, chosen in zip(rows, self._write(hidden[rows], [asks[row] for row in rows]), strict=True):
+                for row, chosen in zip(rows, self._write(every[lasts(rows)], [asks[row] for row in rows]), strict=True):
                     replies[row].id = chosen
-            if rows := [row for row, ask in enumerate(asks) if ask.speaks(replies[row])]:
-                heard = model.for_head(every, packed, lasts[rows])
+            speaking = [row for row, ask in enumerate(asks) if ask.speaks(replies[row])]
+            for temperature in {asks[row].temperature for row in speaking}:
+                rows = [row for row in speaking if asks[row].temperature == temperature]
+                heard = model.for_head(every, packed, lasts(rows))
                 self._speak(heard, [asks[row] for row in rows], [replies[row] for row in rows])
         return replies
 
@@ -64,11 +88,11 @@ class Generation:
         if prefixes and (share := self._model.config.ctc.share):
             heard = torch.stack([prefix.scores() for prefix in prefixes.values()]).to(logits.device)
             logits[list(prefixes)] += share / max(1 - share, 1e-6) * (heard - heard.amax(1, keepdim=True))
-        chosen = logits.argmax(-1)
+        chosen = logits.max(-1).indices  # On a CPU, `argmax` takes several times as long.
         for row, ask in enumerate(asks):
-            if ask.temperature:
+            if ask.text_temperature:
                 noise = Noise([ask.rng], [1], hidden.device)
-                chosen[row] = sample_classes(logits[row, None], noise, ask.temperature, _TEXT_TOP_K)[0]
+                chosen[row] = sample_classes(logits[row, None], noise, ask.text_temperature, _TEXT_TOP_K)[0]
         ids = chosen.tolist()
         for row, prefix in prefixes.items():
             prefix.add(ids[row])
@@ -76,7 +100,7 @@ class Generation:
 
     def _speak(self, hidden: Tensor, asks: Sequence[Ask], replies: Sequence[Reply]) -> None:
         model, noise = self._model, Noise([ask.rng for ask in asks], [1] * len(asks), hidden.device)
-        steps = model.head.sample(hidden, noise, self._temperature, [ask.past for ask in asks])
+        steps = model.head.sample(hidden, noise, asks[0].temperature, [ask.past for ask in asks])
         if model.fusion:  # The model has only ever heard what codes can say, so a latent is quantised again.
             codes = model.space.codes(steps)
             steps = model.space.convert(codes)

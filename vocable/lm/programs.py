@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -77,10 +78,11 @@ class Ask:
     rng: np.random.Generator
     writes: bool = False
     speaks: Callable[[Reply], bool] = lambda reply: False
-    temperature: float = 0.0  # of the id
+    text_temperature: float = 0.0
     may_end: bool = True
     past: Past = field(default_factory=Past)
     listening: Listening | None = None
+    temperature: float = 0.0  # of the step
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -90,8 +92,8 @@ Asks = Generator[Ask, Reply, None]
 
 
 class Program:
-    def __init__(self, pace: Pace | None, rng: np.random.Generator) -> None:
-        self.output, self._pace, self._rng = Output(), pace, rng
+    def __init__(self, pace: Pace | None, rng: np.random.Generator, temperature: float) -> None:
+        self.output, self._pace, self._rng, self._temperature = Output(), pace, rng, temperature
         self._inputs = Sequence()  # that the model has yet to read
         self._past = Past()
 
@@ -99,6 +101,8 @@ class Program:
         for part in parts:
             if isinstance(part, Given) or (isinstance(part, Write) and part.ids is not None):
                 part.add_to(self._inputs)
+                if isinstance(part, Given) and part.marker == Marker.VOICE:  # A pass of its own can be remembered.
+                    yield self._ask()
             elif isinstance(part, Write):
                 yield from self._write(part)
             elif isinstance(part, Speak):
@@ -106,9 +110,9 @@ class Program:
             else:
                 yield from self._say(part) if isinstance(part, Say) else self._compose(part)
 
-    def _take(self) -> Sequence:
+    def _ask(self, **wanted: Any) -> Ask:
         inputs, self._inputs = self._inputs, Sequence()
-        return inputs
+        return Ask(inputs, self._rng, temperature=self._temperature, **wanted)
 
     def _speak(self, part: Speak) -> Asks:
         """Stop at the median of the length that the stop head predicts: when going on is no longer the likelier."""
@@ -125,7 +129,7 @@ class Program:
             return count < least or not reply.stop > 1 - 0.5 / going_on
 
         for count in range(most + 1):
-            reply = yield Ask(self._take(), self._rng, speaks=speaks, past=self._past)
+            reply = yield self._ask(speaks=speaks, past=self._past)
             if reply.step is None:
                 break
             if count == most:
@@ -142,7 +146,7 @@ class Program:
         assert self._pace
         listening = Listening(part.steps + 1) if part.steps else None
         for count in range(self._pace.text_bound(part)):
-            reply = yield Ask(self._take(), self._rng, writes=True, listening=listening)
+            reply = yield self._ask(writes=True, listening=listening)
             if reply.id == part.end_id:
                 return
             self.output.ids.append(reply.id)
@@ -156,7 +160,7 @@ class Program:
             self._inputs.add_aligned(word, before, letters)
             before = step
             if step is None:
-                reply = yield Ask(self._take(), self._rng, speaks=lambda reply: True)
+                reply = yield self._ask(speaks=lambda reply: True)
                 assert reply.codes is not None
                 self.output.steps.append(reply.codes)
                 before = reply.step
@@ -186,7 +190,7 @@ class Program:
 
         while True:
             may_end = len(output.words) + bool(SPOKEN.search(vocabulary.exact_text(word))) >= (part.wanted or 1)
-            reply = yield Ask(self._take(), self._rng, True, speaks, part.temperature, may_end)
+            reply = yield self._ask(writes=True, speaks=speaks, text_temperature=part.temperature, may_end=may_end)
             reason = ending(reply.id)
             if finishes_word(reply):
                 output.words.append(vocabulary.exact_text(word))

@@ -109,7 +109,7 @@ def _open(editor: Any, device: str | None, precision: str) -> "tuple[Tokenizer, 
         return load_tokenizer(editor, device, precision), None
     from vocable.pipelines.model import WordModel, load  # Only models need transformers, which is slow to import.
 
-    model = load(editor, device, precision) if named else editor
+    model = load(editor, device, precision, "cached") if named else editor
     return model.tokenizer, model if isinstance(model, WordModel) else None
 
 

@@ -104,7 +104,7 @@ def _token_file(path: Path) -> dict[str, Any]:
 def _model(name: PathLike) -> dict[str, Any]:
     from vocable.pipelines.model import load  # Only models need transformers, which is slow to import.
 
-    model = load(name, "cpu")
+    model = load(name, "cpu", compile=False)
     config = model.config
     return {
         "kind": "model",

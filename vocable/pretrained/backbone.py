@@ -5,7 +5,7 @@ share one forward pass, and neither depends on the library's masks and caches, w
 """
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from transformers import CONFIG_MAPPING, AttentionInterface, AutoConfig, AutoMod
 from transformers.initialization import no_init_weights
 
 from vocable.errors import VocableError
+from vocable.layers.frozen import Frozen
 from vocable.layers.modules import blocks, training_flops
 from vocable.layers.packing import Packing
 from vocable.pretrained.loading import load_model, quiet
@@ -88,6 +89,7 @@ class Backbone(nn.Module):
     def __init__(self, lm: Any, packs: bool) -> None:
         super().__init__()
         self.lm, self.packs = lm, packs
+        self.step: Callable[[Tensor, Packing], Tensor | None] | None = None  # a faster way to take some passes
         self.width: int = lm.get_input_embeddings().embedding_dim
         self._settings = lm.config.get_text_config()
         self.max_positions: int = getattr(self._settings, "max_position_embeddings", None) or sys.maxsize
@@ -150,6 +152,8 @@ class Backbone(nn.Module):
 
     def forward(self, inputs: Tensor, packing: Packing) -> Tensor:
         """[total, width] embeddings to [total, width] hidden states."""
+        if self.step and (hidden := self.step(inputs, packing)) is not None:
+            return hidden
         if not self.packs:
             return packing.run_padded(self._run, inputs)
         # Given a view, torch.compile would compile the first block apart from the others.
@@ -158,7 +162,7 @@ class Backbone(nn.Module):
     def logits(self, hidden: Tensor) -> Tensor:
         """Some families scale or cap what their head gives."""
         setting, head = partial(getattr, self._settings), self.lm.get_output_embeddings()
-        logits = F.linear(hidden, head.weight, head.bias)
+        logits = head(hidden) if isinstance(head, Frozen) else F.linear(hidden, head.weight, head.bias)
         if (scale := (setting("logit_scale", None) or 1) / (setting("logits_scaling", None) or 1)) != 1:
             logits = logits * scale
         return (logits / cap).tanh() * cap if (cap := setting("final_logit_softcapping", None)) else logits

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import safetensors.torch
 from torch import Tensor, nn
@@ -15,8 +15,6 @@ from vocable.errors import VocableError
 from vocable.files import atomic, versioned_json, write_json
 from vocable.pretrained.hub import fetching
 from vocable.settings import parse
-
-T = TypeVar("T")
 
 FORMAT = 1
 DESCRIPTION = "config.json"
@@ -63,7 +61,7 @@ def save_trained(folder: Path, kind: str, settings: Any, weights: Mapping[str, T
     write_json(folder / DESCRIPTION, {"model_type": kind, "format": FORMAT, "settings": asdict(settings)})
 
 
-def read_trained(source: str, settings: type[T]) -> tuple[T, dict[str, Tensor]]:
+def read_trained[T](source: str, settings: type[T]) -> tuple[T, dict[str, Tensor]]:
     with versioned_json(fetch(source, DESCRIPTION), FORMAT) as saved:
         return parse(settings, saved["settings"]), read_weights(fetch(source, WEIGHTS))
 

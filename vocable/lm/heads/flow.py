@@ -10,6 +10,8 @@ from vocable.diffusion_head.dit import DiT, History, Past
 from vocable.diffusion_head.flow import Field, flow_loss, guided, solve, towards
 from vocable.diffusion_head.mlp import FlowMLP
 from vocable.errors import VocableError
+from vocable.layers.frozen import freeze
+from vocable.layers.graphs import Graphs
 from vocable.lm.heads.base import SpeechHead, Targets
 from vocable.noise import Noise
 from vocable.settings import bounded, choice
@@ -48,6 +50,12 @@ class FlowHead(SpeechHead):
             if config.network == "dit"
             else FlowMLP(width, *sizes)
         )
+        self.graphs: Graphs | None = None
+
+    def freeze(self, precision: str, kernels: bool) -> None:
+        if kernels and isinstance(self.denoiser, DiT) and self.denoiser.frames.weight.is_cuda:
+            self.denoiser.fuse(precision)
+        freeze(self.denoiser, precision, kernels)
 
     def loss(self, hidden: Tensor, targets: Targets) -> dict[str, Tensor]:
         config, steps = self.config, targets.steps
@@ -62,15 +70,13 @@ class FlowHead(SpeechHead):
         return {"flow": flow_loss(predict, steps[:, None], noise, time, self._velocity).mean(1)}
 
     def sample(self, hidden: Tensor, noise: Noise, temperature: float, pasts: Sequence[Past] = ()) -> Tensor:
-        config, history = self.config, None
+        inputs = [hidden, temperature * noise.normal(1, self.width)]
         if isinstance(self.denoiser, DiT):
-            history = self.denoiser.following(pasts or [Past() for _ in hidden], hidden.device)
-        # The two branches of guidance are two draws of one pass.
-        conditions = torch.stack([hidden, torch.zeros_like(hidden)], 1) if config.guidance else hidden[:, None]
-        branches = self._field(conditions, history)
-        field = (lambda x, time: guided(branches(x, time), config.guidance)) if config.guidance else branches
-        start, midpoint = temperature * noise.normal(1, self.width), config.solver == "midpoint"
-        return solve(field if self._velocity else towards(field), start, config.steps, midpoint)[:, 0]
+            inputs += self.denoiser.pending(pasts := pasts or [Past() for _ in hidden], hidden.device)
+        steps, *kept = self.graphs.by_rows(self._solve, *inputs) if self.graphs else self._solve(*inputs)
+        if isinstance(self.denoiser, DiT):
+            self.denoiser.settle(pasts, *kept)
+        return steps
 
     def score(self, hidden: Tensor, steps: Tensor, places: Tensor) -> Tensor:
         """Minus the mean squared error of the network's guess at time 0, which is its idea of the mean."""
@@ -81,6 +87,17 @@ class FlowHead(SpeechHead):
         if isinstance(self.denoiser, DiT):
             return self.denoiser.flops(self.config.draws)
         return self.config.draws * super().flops()
+
+    def _solve(self, hidden: Tensor, start: Tensor, *pending: Tensor) -> tuple[Tensor, ...]:
+        """The steps, and after them a DiT's keys to keep."""
+        config = self.config
+        history, *kept = self.denoiser.following(*pending) if isinstance(self.denoiser, DiT) else (None,)
+        # The two branches of guidance are two draws of one pass.
+        conditions = torch.stack([hidden, torch.zeros_like(hidden)], 1) if config.guidance else hidden[:, None]
+        branches = self._field(conditions, history)
+        field = (lambda x, time: guided(branches(x, time), config.guidance)) if config.guidance else branches
+        velocity = field if self._velocity else towards(field)
+        return solve(velocity, start, config.steps, config.solver == "midpoint")[:, 0], *kept
 
     def _taught(self, steps: Tensor, places: Tensor) -> History | None:
         return self.denoiser.taught(steps, places) if isinstance(self.denoiser, DiT) else None

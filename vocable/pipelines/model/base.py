@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from vocable.audio import Audio, AudioLike, as_audio
+from vocable.data.manifest import Timed
 from vocable.devices import autocast, moved
 from vocable.errors import NoWords, VocableError
 from vocable.lm.generation import Generation, text_bans
@@ -20,6 +21,7 @@ from vocable.lm.parts import Part
 from vocable.lm.programs import Output, Pace
 from vocable.lm.saved import Trained
 from vocable.lm.sequence import pack
+from vocable.lm.tuning import Compile, computes_in, tune
 from vocable.metrics.voicing import holds_speech
 from vocable.pipelines.model.conversation import MAX_TEXT_CHARACTERS, Context, Conversation, History, checked_text
 from vocable.pipelines.model.results import Answer, Continuation, Score, Speech
@@ -29,6 +31,8 @@ from vocable.tokens import Tokens
 ROWS = 32
 NOTHING_TO_SPEAK = "There is nothing to speak in the text. Give at least one word."
 _MOST_TOKENS = 4096
+_PIECES_AT_ONCE = 4
+TRIAL_IDS = 48  # enough for a kernel to share its work between threads
 # Each task's layouts, of which the first is the one to suggest, and what a model that lacks them cannot do.
 _TASKS = {
     "tts": ((*SPEAKING, "aligned"), "speak text"),
@@ -38,6 +42,7 @@ _TASKS = {
 }
 
 Clip = AudioLike | Tokens
+Piece = tuple[float, Audio | Tokens]  # of a recording, with the second at which it starts
 
 
 class Speaking(TypedDict, total=False):
@@ -64,14 +69,19 @@ class Continuing(TypedDict, total=False):
 
 
 class Model(ABC):
-    """Wherever a method takes a list, it runs as one batch, and each item comes out as it would alone."""
+    """Wherever a method takes a list, it runs as one batch, and each item comes out as it would alone.
+
+    Calls and streams that overlap, in one thread or in several, share that batch too.
+    """
 
     _pace: Pace | None = None
 
-    def __init__(self, trained: Trained, precision: str = "fp32") -> None:
+    def __init__(self, trained: Trained, precision: str = "fp32", compile: Compile = False) -> None:
         self.config, self.tokenizer = trained.model.config, trained.model.space.tokenizer
         self.lm = trained.model.to(self.tokenizer.device).eval()
-        self.vocabulary, self.corpus, self._precision = trained.vocabulary, trained.corpus, precision
+        self.vocabulary, self.corpus, self._tuning = trained.vocabulary, trained.corpus, (precision, compile)
+        self._precision = computes_in(self.lm.device, precision)
+        tune(self.lm, precision, compile)
 
     @property
     def layouts(self) -> set[str]:
@@ -145,11 +155,16 @@ class Model(ABC):
         """The text of a recording of any length, or of each in a list."""
         self.check_task("asr")
         pieces = [self._pieces(self.hear(each, any_length=True)) for each in _listed(audio)]
-        waiting, texts = chain(*pieces), []
-        while batch := list(islice(waiting, 4 * ROWS)):
-            texts += self._transcribe(self._encoded(batch))
-        found, language = iter(texts), self.known_language(None)
+        found, language = (
+            (text for _, _, text in self._transcribed(chain(*pieces), 4 * ROWS)),
+            self.known_language(None),
+        )
         return _like(audio, [join_words([*filter(None, islice(found, len(own)))], language) for own in pieces])
+
+    def transcribe_pieces(self, audio: Clip) -> Iterator[Timed]:
+        """`transcribe` as it goes: the start, the end and the text of each stretch of speech."""
+        self.check_task("asr")
+        return self._transcribed(self._pieces(self.hear(audio, any_length=True)), _PIECES_AT_ONCE)
 
     @overload
     def answer(self, question: Clip, voice: Clip | None = None, seed: int = 0, **options: Unpack[Asking]) -> Answer: ...  # type: ignore[overload-overlap]
@@ -193,8 +208,7 @@ class Model(ABC):
     def hear(self, recording: Clip, any_length: bool = False) -> Audio | Tokens:
         """A recording in memory, or the reason why the model cannot take it."""
         heard = self.tokenizer.check(recording) if isinstance(recording, Tokens) else as_audio(recording)
-        seconds = heard.seconds if isinstance(heard, Audio) else heard.num_samples / self.tokenizer.spec.sample_rate
-        if seconds > self.config.max_seconds and not any_length:
+        if (seconds := self._seconds(heard)) > self.config.max_seconds and not any_length:
             raise VocableError(
                 f"{_name(recording)} lasts {seconds:.1f} s, and this model takes at most "
                 f"{self.config.max_seconds:g} s. Split it."
@@ -215,12 +229,19 @@ class Model(ABC):
         self, requests: Sequence[Iterable[Part]], seed: int | Sequence[int] = 0, temperature: float | None = None
     ) -> list[Output]:
         """Follow layouts to their end, and return steps and ids as the model made them."""
-        generation = self._generation(min(len(requests), ROWS), temperature)
-        seeds = seed if isinstance(seed, Sequence) else [seed] * len(requests)
-        outputs = list(map(generation.add, requests, seeds))
-        while generation.engine.busy:
-            generation.engine.advance()
-        return outputs
+        seeds, temperature = (
+            seed if isinstance(seed, Sequence) else [seed] * len(requests),
+            self._temperature(temperature),
+        )
+        added = [self._running.add(parts, own, temperature) for parts, own in zip(requests, seeds, strict=True)]
+        self._running.engine.finish([job for _, job in added])
+        return [output for output, _ in added]
+
+    def warm_up(self) -> None:
+        """Compile the kernels and record the GPU's graphs now, so that the first request is as fast as later ones."""
+        # The largest batch is first, since recordings are lost when the cache grows.
+        for rows in [ROWS >> shift for shift in range(ROWS.bit_length())] if self.lm.device.type == "cuda" else [1]:
+            self.generate([self._trial() for _ in range(rows)])
 
     def known_language(self, language: str | None) -> str:
         """The tag under which the model learnt `language`."""
@@ -238,6 +259,10 @@ class Model(ABC):
         """The ids that the model reads for each word, or the reason why it cannot speak `text`."""
 
     @abstractmethod
+    def _trial(self) -> Iterable[Part]:
+        """A short request to warm up with."""
+
+    @abstractmethod
     def _voice_tokens(self, audio: Audio, text: str | None, language: str | None) -> Tokens: ...
 
     @abstractmethod
@@ -253,9 +278,19 @@ class Model(ABC):
     def _speak_pieces(self, text: str, voice: Any, seed: int, **options: Any) -> Iterator[Speech]:
         return self._stream(text, voice, seed, **options)
 
-    def _pieces(self, heard: Audio | Tokens) -> Sequence[Audio | Tokens]:
+    def _pieces(self, heard: Audio | Tokens) -> Sequence[Piece]:
         """What is transcribed of a recording, each piece on its own."""
-        return [heard]
+        return [(0.0, heard)]
+
+    def _transcribed(self, pieces: Iterable[Piece], at_once: int) -> Iterator[Timed]:
+        waiting = iter(pieces)
+        while batch := list(islice(waiting, at_once)):
+            texts = self._transcribe(self._encoded([heard for _, heard in batch]))
+            for (start, heard), text in zip(batch, texts, strict=True):
+                yield start, start + self._seconds(heard), text
+
+    def _seconds(self, heard: Audio | Tokens) -> float:
+        return heard.seconds if isinstance(heard, Audio) else heard.num_samples / self.tokenizer.spec.sample_rate
 
     @abstractmethod
     def _transcribe(self, heard: list[Tokens]) -> list[str]: ...
@@ -311,11 +346,15 @@ class Model(ABC):
             parts = self.lm.scores(moved(pack([sequence]), self.lm.device))
         return Score(*(float(part.mean()) if len(part) else None for part in parts))
 
-    def _generation(self, rows: int, temperature: float | None) -> Generation:
-        return Generation(self.lm, self._pace, self._bans, rows, self._temperature(temperature), self._precision)
+    def _generation(self, rows: int) -> Generation:
+        return Generation(self.lm, self._pace, self._bans, rows, self._precision)
 
     def _temperature(self, given: float | None) -> float:
         return checked_temperature(self.lm.head.temperature if given is None else given)
+
+    @cached_property
+    def _running(self) -> Generation:
+        return self._generation(ROWS)
 
     @cached_property
     def _bans(self) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from vocable.errors import VocableError
 from vocable.lm.layouts import LAYOUTS, SPEAKING, Material
 from vocable.lm.parts import Part, Speak
 from vocable.metrics.voicing import holds_speech
+from vocable.pipelines.model.base import Piece
 from vocable.pipelines.model.conversation import Conversation
 from vocable.pipelines.model.results import Answer, Continuation, Score, Speech, joined
 from vocable.pipelines.model.speaker import FrameSpeaker
@@ -26,16 +28,16 @@ _FAINT_SHARE = 0.1  # of a recording's peak. A piece below it that holds no spee
 
 
 class FrameModel(FrameSpeaker):
-    def _pieces(self, heard: Audio | Tokens) -> Sequence[Audio | Tokens]:
+    def _pieces(self, heard: Audio | Tokens) -> Sequence[Piece]:
         """A recording longer than any that the model learnt from is cut at pauses, to lengths that it knows well."""
+        if self._seconds(heard) <= self._longest:
+            return [(0.0, heard)]
         rate = self.tokenizer.spec.sample_rate
-        seconds = heard.seconds if isinstance(heard, Audio) else heard.num_samples / rate
-        if seconds <= self._longest:
-            return [heard]
         wave = (heard if isinstance(heard, Audio) else self.tokenizer.decode(heard)).mono(rate)
         pieces = [Audio(piece, rate) for piece in split_at_pauses(wave, rate, self._usual, 1 / 3)]
         faint = _FAINT_SHARE * max(piece.samples.abs().max() for piece in pieces)
-        return [piece for piece in pieces if piece.samples.abs().max() > faint or holds_speech(piece)]
+        timed = zip(accumulate((piece.seconds for piece in pieces), initial=0.0), pieces, strict=False)
+        return [(start, piece) for start, piece in timed if piece.samples.abs().max() > faint or holds_speech(piece)]
 
     def _transcribe(self, heard: list[Tokens]) -> list[str]:
         outputs = self.generate([LAYOUTS["asr"](self._material(tokens)) for tokens in heard])

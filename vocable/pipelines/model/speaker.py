@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
@@ -11,15 +12,18 @@ from torch import Tensor
 
 from vocable.audio import Audio
 from vocable.data.manifest import Timed
-from vocable.devices import autocast
+from vocable.devices import aside, autocast
 from vocable.errors import VocableError, unknown
+from vocable.lm.generation import Generation
 from vocable.lm.layouts import LAYOUTS, SPEAKING, Material, steps_per_word
 from vocable.lm.model import voice_steps
-from vocable.lm.parts import Part
+from vocable.lm.parts import Given, Part, Speak
 from vocable.lm.programs import Output, Pace
 from vocable.lm.saved import Trained
+from vocable.lm.sequence import Marker
+from vocable.lm.tuning import Compile
 from vocable.noise import stable_hash
-from vocable.pipelines.model.base import NOTHING_TO_SPEAK, ROWS, Clip, Model, no_speech
+from vocable.pipelines.model.base import NOTHING_TO_SPEAK, ROWS, TRIAL_IDS, Clip, Model, no_speech
 from vocable.pipelines.model.conversation import checked_text
 from vocable.pipelines.model.prompts import TRANSCRIBED_SECONDS, check_transcribed, trimmed, without_words
 from vocable.pipelines.model.results import Speech, joined, spoken_in_turn
@@ -59,8 +63,8 @@ class _Reading:
 class FrameSpeaker(Model):
     _pace: Pace
 
-    def __init__(self, trained: Trained, precision: str = "fp32") -> None:
-        super().__init__(trained, precision)
+    def __init__(self, trained: Trained, precision: str = "fp32", compile: Compile = False) -> None:
+        super().__init__(trained, precision, compile)
         rate = self.lm.space.step_rate
         self._pace = Pace(rate, self.corpus.steps_per_id, math.ceil(self.config.max_seconds * rate))
         # The most seconds that the model has seen at once, and the most that it has seen often.
@@ -69,6 +73,17 @@ class FrameSpeaker(Model):
 
     def read(self, text: str, language: str | None = None) -> list[list[int]]:
         return [word.ids for word in self._read(text, self.known_language(language))]
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        if self.speaks_answers and self.tokenizer.spec.streams:
+            for _ in range(2):  # A GPU meets chunks of each size, and then records them.
+                list(
+                    self._chunks(self._trial(3 * _LARGEST_CHUNK_STEPS if self.lm.device.type == "cuda" else 1), 0, None)
+                )
+
+    def _trial(self, steps: int = 3) -> Iterable[Part]:
+        return [Given([self.vocabulary.end_id] * TRIAL_IDS, Marker.WORD), Speak(None, None, steps)]
 
     def _voice_tokens(self, audio: Audio, text: str | None, language: str | None) -> Tokens:
         self._check_takes_voice()
@@ -112,14 +127,13 @@ class FrameSpeaker(Model):
         self, text: str | Iterable[str], voice: Tokens | None, seed: int, temperature: Any = None, **options: Any
     ) -> Iterator[Speech]:
         reading, temperature = self._reading(text, voice, seed, **options), self._temperature(temperature)
-        # Steps that wait to fill a chunk would also wait for the next word.
-        largest = _LARGEST_CHUNK_STEPS if isinstance(text, str) else 1
+        own = None if isinstance(text, str) else self._generation(1)  # Waiting for a word must hold up no one else.
 
         def chunks() -> Iterator[Speech]:
             for piece in reading.pieces:
                 words: list[Word] = []
                 told = 0
-                for sound, output, last in self._chunks(*reading.script(_noted(piece, words)), temperature, largest):
+                for sound, output, last in self._chunks(*reading.script(_noted(piece, words)), temperature, own):
                     times = self._times(reading, words, output, told)
                     told += len(times or ())
                     if last:
@@ -253,22 +267,29 @@ class FrameSpeaker(Model):
         return self.tokenizer.decode([self._tokens(output.steps, 0) for output in outputs])
 
     def _chunks(
-        self, script: Iterable[Part], seed: int, temperature: float | None, largest: int = _LARGEST_CHUNK_STEPS
+        self, script: Iterable[Part], seed: int, temperature: float | None, own: Generation | None = None
     ) -> Iterator[tuple[Audio, Output, bool]]:
-        """Each chunk's sound, the output so far, and whether it is the last."""
-        generation = self._generation(1, temperature)
-        output, decoder = generation.add(script, seed), self.tokenizer.decoder_stream()
+        """Each chunk's sound, the output so far, and whether it is the last. Arriving text has its `own` batch.
+
+        The chunks' sizes do not depend on how far others have advanced the batch, so neither do the samples.
+        """
+        steps = (own or self._running).watch(script, seed, self._temperature(temperature))
+        decoder = self.tokenizer.decoder_stream()
+        largest = 1 if own else _LARGEST_CHUNK_STEPS  # Steps that wait to fill a chunk would wait for the next word.
 
         def chunks() -> Iterator[tuple[Audio, Output, bool]]:
             sent, size = 0, 1
-            while generation.engine.busy:
-                generation.engine.advance()
-                # One step is held back, so that there is always a last chunk to say why the speech ended.
-                if len(output.steps) > sent + size:
-                    yield decoder.push(self._tokens(output.steps[: sent + size], sent)), output, False
-                    sent, size = sent + size, min(2 * size, largest)
-            rest = decoder.push(self._tokens(output.steps, sent))
-            yield joined([rest, decoder.finish()], rest.sample_rate), output, True
+            with closing(steps):
+                for output, _ in steps:
+                    # The last step is held back. A GPU may still be making it, and a last chunk says why speech ended.
+                    while len(output.steps) > sent + size:
+                        with aside(self.lm.device):
+                            sound = decoder.push(self._tokens(output.steps[: sent + size], sent))
+                        yield sound, output, False
+                        sent, size = sent + size, min(2 * size, largest)
+            with aside(self.lm.device):
+                rest = [decoder.push(self._tokens(output.steps, sent)), decoder.finish()]
+            yield joined(rest, self.tokenizer.spec.sample_rate), output, True
 
         return chunks()
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +16,9 @@ from vocable.lm.model import SpeechLM
 from vocable.lm.parts import Compose, Part
 from vocable.lm.programs import Output
 from vocable.lm.saved import Trained
+from vocable.lm.tuning import Compile
 from vocable.metrics.voicing import holds_speech
-from vocable.pipelines.model.base import Clip, Model, checked_temperature, is_saved, no_speech
+from vocable.pipelines.model.base import TRIAL_IDS, Clip, Model, checked_temperature, is_saved, no_speech
 from vocable.pipelines.model.conversation import Conversation, checked_text
 from vocable.pipelines.model.results import Answer, Continuation, Score, Speech, joined
 from vocable.pretrained.backbone import Backbone
@@ -38,8 +40,8 @@ _TEXT_TEMPERATURE = 0.7
 class WordModel(Model):
     vocabulary: BackboneVocabulary
 
-    def __init__(self, trained: Trained, precision: str = "fp32") -> None:
-        super().__init__(trained, precision)
+    def __init__(self, trained: Trained, precision: str = "fp32", compile: Compile = False) -> None:
+        super().__init__(trained, precision, compile)
         assert self.tokenizer.language
         self._language = self.tokenizer.language
         self._bridge = Bridge(self.vocabulary, self._language)
@@ -67,12 +69,16 @@ class WordModel(Model):
         """This model with its backbone as it was before training, whose `written_answers` are a text model's."""
         with torch.random.fork_rng(devices=[]):
             original = SpeechLM(self.config, Backbone.from_pretrained(self.config.backbone, None), self.tokenizer)
-        return WordModel(Trained(original, self.vocabulary, self.corpus), self._precision)
+        return WordModel(Trained(original, self.vocabulary, self.corpus), *self._tuning)
 
     def written_answers(self, questions: Sequence[Tokens], max_tokens: int) -> list[str]:
         """Answers to the questions' transcripts, with no speech in or out."""
         scripts = [self._question(tokens, Conversation(), max_tokens, silent=True) for tokens in questions]
         return ["".join(output.words).strip() for output in self.generate(scripts)]
+
+    def _trial(self) -> Iterable[Part]:
+        end = self.vocabulary.end_id
+        return aligned(Material(end, [[end]] * 3, opening=[end] * TRIAL_IDS, letters=[1] * 3))
 
     def _voice_tokens(self, audio: Audio, text: str | None, language: str | None) -> Tokens:
         if not holds_speech(audio):
@@ -208,19 +214,18 @@ class WordModel(Model):
         self, script: Iterable[Part], known: list[str] | None, voice: Tensor | None, seed: int, temperature: Any
     ) -> Iterator[tuple[str, Audio, str]]:
         """Each phrase's text and sound as soon as it is finished, and the reason to stop as it then stands."""
-        generation = self._generation(1, temperature)
-        output, engine = generation.add(script, seed), generation.engine
+        steps = self._running.watch(script, seed, self._temperature(temperature))
 
         def phrases() -> Iterator[tuple[str, Audio, str]]:
             start, spaces = 0, ""  # Spaces wait for more text, so that the pieces add up to a stripped whole.
-            while engine.busy:
-                engine.advance()
-                words = known[: len(output.steps)] if known else output.words
-                if end := phrase_end(words, start) if engine.busy else len(words):
-                    text = spaces + "".join(words[start:end]) if start else "".join(words[:end]).lstrip()
-                    sounds = self.tokenizer.decode(self._tokens(words[start:end], output.steps[start:end], voice))
-                    yield text.rstrip(), joined(sounds, self.tokenizer.spec.sample_rate), output.stop_reason
-                    start, spaces = end, text[len(text.rstrip()) :]
+            with closing(steps):
+                for output, goes_on in steps:
+                    words = (known or output.words)[: len(output.steps)]
+                    while start < len(words) and (end := phrase_end(words, start) or (not goes_on and len(words))):
+                        text = spaces + "".join(words[start:end]) if start else "".join(words[:end]).lstrip()
+                        sounds = self.tokenizer.decode(self._tokens(words[start:end], output.steps[start:end], voice))
+                        yield text.rstrip(), joined(sounds, self.tokenizer.spec.sample_rate), output.stop_reason
+                        start, spaces = end, text[len(text.rstrip()) :]
 
         return phrases()
 

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from vocable.errors import VocableError
+from vocable.layers.graphs import Graphs
 from vocable.layers.modules import within
 from vocable.layers.streaming import State, even_pieces
 from vocable.tokenizers.base import DecoderStream, EncoderStream, TokenizerSpec
@@ -22,6 +24,7 @@ from vocable.tokenizers.holitok.streams import LatentStream, WaveStream
 SEMANTIC = "semantic."  # before the names of its weights, in a trained tokenizer's file
 
 _PIECE_FRAMES = 200  # over the batch, that go through the convolutions at once
+_REPLAYED_FRAMES = 48
 
 
 class HoliTok(FrameTokenizer):
@@ -34,6 +37,7 @@ class HoliTok(FrameTokenizer):
         spec = TokenizerSpec(codec.sample_rate, codec.hop, 0, 0, codec.width, streams=True, tail=1, samples=True)
         super().__init__(name, replace(spec, semantic=saved.has_semantic), fingerprint)
         self.saved, self.encoder, self.decoder = saved, Encoder(codec), Decoder(codec)
+        self._graphs = Graphs()
         self.load_semantic: Callable[[], SemanticEncoder] | None = None
 
     def semantic_encoder(self) -> SemanticEncoder:
@@ -73,6 +77,20 @@ class HoliTok(FrameTokenizer):
             if count := frames.shape[1] * self.hop:
                 wave[:, done : (done := done + count)] = self.decoder.wave(frames, state).clamp(-1, 1)
         return wave[:, :done]
+
+    def render_chunk(self, x: Tensor, state: State) -> Tensor:
+        """`render` for a stream, whose few frames would leave a GPU waiting for two thousand launches."""
+        if not (x.is_cuda and 0 < x.shape[1] <= _REPLAYED_FRAMES):
+            return self.render(x, state)
+
+        def render(x: Tensor, weights: int, layers: tuple[Any, ...], *pasts: Any) -> tuple[Any, ...]:
+            own = dict(zip(layers, pasts, strict=True))
+            return self.render(x, own), tuple(own), *own.values()
+
+        weights = self.decoder.ahead.linear.weight.data_ptr()  # A recording holds only while they stay where they are.
+        wave, layers, *pasts = self._graphs(render, x, weights, tuple(state), *state.values())
+        state.update(zip(layers, pasts, strict=True))
+        return wave
 
     def _encode_rows(self, wave: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         steps, longest = self.steps_of(lengths), int(self.steps_of(torch.tensor(wave.shape[1])))

@@ -80,6 +80,6 @@ class WaveStream(Stream):
             return self._render(torch.zeros(1, AHEAD * bool(self._owed), self._tokenizer.spec.width, device=device))
 
     def _render(self, x: Tensor) -> Audio:
-        wave = self._tokenizer.render(x, self._state)[:, : self._owed]
+        wave = self._tokenizer.render_chunk(x, self._state)[:, : self._owed]
         self._owed -= wave.shape[1]
         return Audio(wave, self._tokenizer.spec.sample_rate)

@@ -64,10 +64,8 @@ class UnitDecoder(SpeechDecoder):
         prompts = self._prompts(script, vectors, speakers)
         engine: Engine[Tensor, Tensor] = Engine(self._step, len(prompts), vectors.device)
         outputs: list[list[Tensor]] = [[] for _ in prompts]
-        for prompt, output in zip(prompts, outputs, strict=True):
-            engine.add(self._program(prompt, output, Noise([keyed(seed, "units")], [1], vectors.device)))
-        while engine.busy:
-            engine.advance()
+        noises = (Noise([keyed(seed, "units")], [1], vectors.device) for _ in prompts)
+        engine.finish([engine.add(program) for program in map(self._program, prompts, outputs, noises)])
         return [Spoken(torch.stack(output), None) for output in outputs]
 
     def _prompts(self, script: Script, vectors: Tensor, speakers: Tensor) -> list[Tensor]:
