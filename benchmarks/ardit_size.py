@@ -1,13 +1,14 @@
 """Train `ardit-base` at full size for some steps, then time its speech. Weights and latents are random.
 
-python benchmarks/ardit_size.py [--device cpu] [--small]
+python benchmarks/ardit_size.py [--device cpu] [--small] [--parts train speak plain]
 
-A GPU trains under ZeRO-2 in bf16. It needs no network.
+A GPU trains under ZeRO-2 in bf16. `plain` speaks without the tuned kernels and graphs. It needs no network.
 """
 
 import argparse
 import json
 import tempfile
+from itertools import zip_longest
 from pathlib import Path
 from unittest import mock
 
@@ -32,23 +33,44 @@ def train(store, settings, device, warmup, steps):
     return {"loss": rows[-1]["loss"], **speeds, "gigabytes": peak_gigabytes(device)}
 
 
-def speak(store, settings, device, seconds):
+def speak(store, settings, device, seconds, streams, compile):
     """A random stop head knows no length, so the length is set."""
     store, precision = vocable.Store(store), settings["train.precision"]
     tokenizer = vocable.load_tokenizer(settings["tokenizer"], device, precision)
     trained = build_recipe(load_config("ardit-base", settings), tokenizer, RunData([Subset.whole(store)], [])).trained
-    model, steps = wrap(trained, precision), round(seconds * trained.model.space.step_rate)
-    text, lengths = store[0].text, []
+    sizes = {
+        name: round(sum(p.numel() for p in part.parameters()) / 1e6) for name, part in trained.model.named_children()
+    }
+    model, steps = wrap(trained, precision, compile), round(seconds * trained.model.space.step_rate)
+    text, voices = " ".join(store[0].text.split()[:25]), [store[n].tokens for n in range(streams)]
+    voices = voices if model.corpus.takes_voice else [None] * streams
+
+    def together(count):
+        """The streams take turns, as they do in the server."""
+        made = zip_longest(*(model.stream(text, voice, seed) for seed, voice in enumerate(voices[:count])))
+        return sum(chunk.seconds for chunks in made for chunk in chunks if chunk)
+
+    cases = [lambda: model.speak(text, voices[0]), lambda: together(1), lambda: next(model.stream(text, voices[0]))]
     with mock.patch.object(Pace, "speech_bounds", return_value=(steps, steps)):
-        (taken,) = best_times([lambda: lengths.append(model.speak(text).seconds)], 1 if device == "cpu" else 3)
-    sizes = {name: round(sum(p.numel() for p in part.parameters()) / 1e6) for name, part in model.lm.named_children()}
-    return {"seconds": lengths[-1], "real_time_factor": taken / lengths[-1], "million_weights": sizes}
+        length = together(streams) / streams
+        whole, streamed, first, many = best_times([*cases, lambda: together(streams)], 3 if compile else 1)
+    return {
+        "compile": compile,
+        "seconds": length,
+        "real_time_factor": whole / length,
+        "real_time_factor_streamed": streamed / length,
+        "first_audio_seconds": first,
+        f"audio_seconds_per_second_over_{streams}_streams": streams * length / many,
+        "million_weights": sizes,
+        "gigabytes": peak_gigabytes(device),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--device", default=pick_device().type)
     parser.add_argument("--small", action="store_true", help="to rehearse")
+    parser.add_argument("--parts", nargs="+", choices=["train", "speak", "plain"], default=["train", "speak"])
     given = parser.parse_args()
     gpu = given.device != "cpu"
     with tempfile.TemporaryDirectory() as name:
@@ -62,8 +84,11 @@ def main() -> None:
         settings |= {"train.batch_seconds": 600 if gpu else 8, "train.accumulation": 1, "train.compile": False}
         settings |= {"train.precision": "bf16" if gpu else "fp32", "train.strategy": "zero2" if gpu else "single"}
         settings |= SMALL if given.small else {}
-        print(json.dumps(apart(train, store, settings, given.device, *((3, 8) if gpu else (1, 1)))), flush=True)
-        print(json.dumps(apart(speak, store, settings, given.device, 10 if gpu else 1)))
+        speaking = speak, store, settings, given.device, *((10, 16) if gpu else (1, 2))
+        parts = {"train": (train, store, settings, given.device, *((3, 8) if gpu else (1, 1)))}
+        parts |= {"speak": (*speaking, True), "plain": (*speaking, False)}
+        for name in given.parts:
+            print(json.dumps(apart(*parts[name])), flush=True)
 
 
 if __name__ == "__main__":

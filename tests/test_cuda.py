@@ -1,14 +1,17 @@
 """What only a GPU can show. These need no network and no recordings, and `--device cpu` rehearses them."""
 
 from dataclasses import replace
+from itertools import zip_longest
 
 import pytest
 import torch
 from corpus import DIT, hum, make_backbone, read_rows, train_codec, train_holitok
+from step_job import check_dit, check_step
 from torch._subclasses import FakeTensorMode
 
 import vocable
 from vocable.devices import moved
+from vocable.layers.graphs import Graphs
 from vocable.layers.lstm import ResidualLSTM
 from vocable.layers.packing import Packing
 from vocable.layers.varlen import attend_varlen
@@ -188,3 +191,46 @@ def test_a_dit_on_patches_trains_and_generates_as_on_the_cpu(device, settings, t
     here, there = (vocable.load(tmp_path / "cpu", where) for where in ("cpu", device))
     torch.testing.assert_close(there.speak("red one").samples, here.speak("red one").samples, atol=1e-2, rtol=0)
     assert there.transcribe(hum([1])[0]) == here.transcribe(hum([1])[0])
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
+@pytest.mark.parametrize("family", ["qwen2", "qwen3"])
+def test_the_tuned_step_gives_the_backbones_own_states(device, family, precision, tmp_path):
+    check_step(tmp_path, family, device, precision)
+    check_step(tmp_path, family, device, precision, lengths=(600, 254, 1))  # a plain pass first
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
+def test_the_fused_dit_in_a_graph_samples_as_the_plain_one(device, precision):
+    if device == "cpu":
+        pytest.skip("test_tuning.py runs these kernels in Triton's interpreter")
+    check_dit(device, precision, Graphs())
+
+
+@pytest.mark.parametrize("compile", [True, "cached"])
+@pytest.mark.parametrize("settings", [{}, DIT | {"layouts.interleaved": 0, "speech.patch_ms": 160}], ids=["mlp", "dit"])
+def test_streams_that_share_a_gpu_equal_the_plain_path(device, settings, compile, train_toy, tmp_path):
+    train_toy(tmp_path, EVERY_TASK | settings | {"adapter.kind": "patch", "adapter.layers": 1, "adapter.width": 32})
+    tuned, plain = (vocable.load(tmp_path, device, compile=each) for each in (compile, False))
+    tuned.warm_up()
+    requests = [
+        (text, voice, 3) for text in ("red one", "one red red") for voice in (None, hum([0, 1])[0], hum([2])[0])
+    ]
+    streams = zip(*zip_longest(*(tuned.stream(*request) for request in requests)), strict=True)
+    for request, chunks in zip(requests, streams, strict=True):
+        found = torch.cat([chunk.samples for chunk in chunks if chunk], 1)
+        torch.testing.assert_close(found, plain.speak(*request).samples, atol=2e-3, rtol=0)
+
+
+def test_holitoks_recorded_chunks_equal_its_whole_clip(device, holitok):
+    tokenizer = vocable.load_tokenizer(holitok.name, device)
+    latents = torch.randn(24, tokenizer.spec.width, generator=torch.Generator().manual_seed(0))
+
+    def tokens(own):
+        return vocable.Tokens(None, own, len(own) * tokenizer.spec.hop, tokenizer.fingerprint)
+
+    for scale in (1, 0.5, -1):  # The first chunk is met, recorded, and then replayed.
+        stream = tokenizer.decoder_stream()
+        chunks = [*(stream.push(tokens(own)) for own in (scale * latents).split(4)), stream.finish()]
+        expected = holitok.decode(tokens(scale * latents)).samples
+        torch.testing.assert_close(torch.cat([chunk.samples for chunk in chunks], 1), expected, atol=1e-3, rtol=0)

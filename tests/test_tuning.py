@@ -20,7 +20,7 @@ from vocable.layers.frozen import Frozen
 from vocable.pipelines.model import base
 
 CPU = torch.device("cpu")
-TEXTS = ["red one", "blue two green", "one"]
+TEXTS = ["red one", "one red red one", "one"]
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +143,7 @@ def test_streams_that_take_turns_equal_their_solo_runs(folder, rows, monkeypatch
     shared, passes = vocable.load(folder, "cpu"), []
     shared.lm.backbone.register_forward_hook(lambda *_: passes.append(1))
     alone = [samples(shared.stream(*each, **options)) for *each, options in requests(shared)]
-    apart, dropped = len(passes), shared.stream("green blue red")
+    apart, dropped = len(passes), shared.stream("red red one")
     next(dropped)
     dropped.close()
     streams = [shared.stream(*each, **options) for *each, options in requests(shared)]

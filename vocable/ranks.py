@@ -37,7 +37,7 @@ class Ranks:
         """The same ranks, which give up on each other after `patience`."""
         return replace(self, group=_cpu_group(patience)) if self.size > 1 else self
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, in their order."""
         values = [value] * self.size
         if self.size > 1:
@@ -58,7 +58,7 @@ class Ranks:
             distributed.all_reduce(tensor, distributed.ReduceOp.MAX if largest else distributed.ReduceOp.SUM)
         return tensor
 
-    def each(self, work: Callable[[], T]) -> T:
+    def each[T](self, work: Callable[[], T]) -> T:
         """Do `work` on every rank. A user's mistake that one meets is raised on all, so that none is left waiting."""
         try:
             result = work()

@@ -39,12 +39,7 @@ def tune(model: SpeechLM, precision: str, compile: Compile) -> None:
         kernels = sum(each.numel() for each in backbone.parameters()) >= _LARGE_BACKBONE and _cached(precision)
     else:
         kernels = compile
-    if backbone.packs and has_step(backbone.lm):
-        if kernels:
-            backbone.step = Step(backbone.lm, precision)
-        else:
-            freeze(backbone.lm.base_model, precision, False)
-        backbone.lm.set_output_embeddings(Frozen.of([backbone.text_layers[1]], precision, kernels))
+    tune_backbone(backbone, precision, kernels)
     if isinstance(head := model.head, FlowHead):
         head.freeze(precision, kernels)
         head.graphs = Graphs() if on_gpu and compile else None
@@ -52,6 +47,16 @@ def tune(model: SpeechLM, precision: str, compile: Compile) -> None:
         freeze(encoder, precision, kernels)
         if isinstance(encoder, PatchEncoder) and on_gpu and compile:
             encoder.graphs = Graphs()
+
+
+def tune_backbone(backbone: Backbone, precision: str, kernels: bool) -> None:
+    """Other families than those with a tuned step may read their layers' weights directly, and stay as they are."""
+    if backbone.packs and has_step(backbone.lm):
+        if kernels:
+            backbone.step = Step(backbone.lm, precision)
+        else:
+            freeze(backbone.lm.base_model, precision, False)
+        backbone.lm.set_output_embeddings(Frozen.of([backbone.text_layers[1]], precision, kernels))
 
 
 def _cached(precision: str) -> bool:
