@@ -49,7 +49,8 @@ def main() -> None:
             ("encode", [partial(ours.encode, clip), partial(encode, clip.samples[0], results)]),
             ("decode", [partial(ours.decode, tokens), partial(decode, tokens.latents, results)]),
         ]:
-            mine, other = (seconds / taken for taken in best_times(runs, max(1, min(4, 10 // seconds))))
+            repeats = max(1, min(4, 10 // seconds)) if options.device == "cpu" else 4
+            mine, other = (seconds / taken for taken in best_times(runs, repeats))
             agreement = decibels(found[verb], results[verb])
             print(f"| {verb}, {seconds} s | {mine:.2f} | {other:.2f} | {mine / other:.2f}x | {agreement} |", flush=True)
 

@@ -29,6 +29,9 @@ class Snapshot(NamedTuple):
 class Cache:
     """The slots, and the capacity of each, double when they run out."""
 
+    _slots: int
+    _capacity: int
+
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.lengths: dict[int, int] = defaultdict(int)

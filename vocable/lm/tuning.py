@@ -51,7 +51,7 @@ def tune(model: SpeechLM, precision: str, compile: Compile) -> None:
 
 def tune_backbone(backbone: Backbone, precision: str, kernels: bool) -> None:
     """Other families than those with a tuned step may read their layers' weights directly, and stay as they are."""
-    if backbone.packs and has_step(backbone.lm):
+    if (kernels or precision != "fp32") and backbone.packs and has_step(backbone.lm):
         if kernels:
             backbone.step = Step(backbone.lm, precision)
         else:
