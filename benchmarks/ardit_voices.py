@@ -1,6 +1,7 @@
 """Whether a model follows its voice prompts and its styles.
 
     pip install resemblyzer && pip install --force-reinstall webrtcvad-wheels
+    export TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1  # Resemblyzer's own weights are in a format from before torch 1.6.
     python benchmarks/ardit_voices.py MODEL SENTENCES.jsonl --seen HELD_OUT.jsonl... --unseen OTHERS.jsonl
 
 Of each speaker, one clip is the prompt and up to three others give Resemblyzer's idea of the voice. A trial is one

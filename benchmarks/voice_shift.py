@@ -1,6 +1,7 @@
 """Fine-tune a one-voice model on minutes of other speakers, and measure whose voice it then has.
 
 pip install resemblyzer && pip install --force-reinstall webrtcvad-wheels
+export TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1  # Resemblyzer's own weights are in a format from before torch 1.6.
 python benchmarks/voice_shift.py MODEL ITS_TEST_MANIFEST OTHER_MANIFEST SPEAKER... [--set key=value ...]
 
 Similarity is the cosine between Resemblyzer's speaker embeddings. Each speaker's is taken from three clips that the

@@ -7,7 +7,6 @@ import pytest
 import torch
 from corpus import DIT, hum, make_backbone, read_rows, train_codec, train_holitok
 from step_job import check_dit, check_step
-from torch._subclasses import FakeTensorMode
 
 import vocable
 from vocable.devices import moved
@@ -120,10 +119,9 @@ def test_the_attention_kernel_equals_plain_attention(device, window):
 
 def test_torchs_variable_length_kernel_takes_our_call():
     """This much can be checked on any machine."""
-    with FakeTensorMode():
-        query, key = (torch.empty(9, heads, 64, device="cuda", dtype=torch.bfloat16) for heads in (2, 2))
-        borders = torch.empty(3, device="cuda", dtype=torch.int32)
-        assert attend_varlen("varlen", query, key, key, borders, 5, 0.1, 4).shape == query.shape
+    query, key = (torch.empty(9, heads, 64, device="meta", dtype=torch.bfloat16) for heads in (4, 2))
+    borders = torch.empty(3, device="meta", dtype=torch.int32)
+    assert attend_varlen("varlen", query, key, key, borders, 5, 0.1, 4).shape == query.shape
 
 
 @pytest.mark.parametrize(
