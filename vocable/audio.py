@@ -1,8 +1,6 @@
 """Sound in memory, and in files of any rate and channel count."""
 
-import io
-import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -33,12 +31,8 @@ _DEEPEST = {"WAV": "FLOAT", "FLAC": "PCM_24"}
 # The Vorbis encoder puts all that it is given on the stack, so files are written in blocks.
 _BLOCK_SAMPLES = 1 << 16
 _UNKNOWN_LENGTH = 2**63 - 1  # what libsndfile says of a file that was written as a stream
-_FULLEST_SECOND = 2 * 48_000  # samples. A bound on seconds alone would let many fast channels fill the memory.
-_PIECE_SECONDS = 0.03  # two periods of a deep voice
 
-
-class TooLong(VocableError):
-    """A recording is longer than its reader allows."""
+Admit = Callable[[int, int, int], None]  # given a file's frames, sample rate and channels
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -98,20 +92,16 @@ class Recording:
         try:
             # Opened here first because libsndfile calls every failure of the system a "System error".
             path.open("rb").close()
-            return cls._read(path, str(path), path.stat().st_size, math.inf)
+            return cls.read(path, str(path), path.stat().st_size)
         except OSError as error:
             raise VocableError(f"Cannot read the audio file {path}: {error.strerror}. Check the path.") from error
 
     @classmethod
-    def from_bytes(cls, data: bytes, name: str, most_seconds: float = math.inf) -> "Recording":
-        """Read a file's contents. One that is too long is refused by its header, or else as soon as it shows."""
-        return cls._read(io.BytesIO(data), name, len(data), most_seconds)
-
-    @classmethod
-    def _read(cls, source: Path | BinaryIO, name: str, size: int, most_seconds: float) -> "Recording":
+    def read(cls, source: Path | BinaryIO, name: str, size: int, admit: Admit = lambda *_: None) -> "Recording":
+        """`admit` may refuse the file by its header, or else as its length shows, before it fills the memory."""
         try:
             with _Reader(source) as file:
-                frames = file.read_all(name, most_seconds)
+                frames = file.read_all(admit)
                 recording = cls(frames, file.samplerate, file.subtype if file.subtype in _LOSSLESS else "FLOAT")
         except (soundfile.SoundFileError, TypeError, ValueError) as error:
             cause = "it is damaged or in an unknown format" if size else "it is empty"
@@ -133,33 +123,20 @@ class Recording:
             raise VocableError(f"Cannot write {path}: the audio is empty.")
         _write(Path(path), [self.frames], self.sample_rate, self.frames.shape[1], self.encoding)
 
-    def to_bytes(self, suffix: str) -> bytes:
-        """The contents of the file that `save` would write under a name with this suffix."""
-        target = io.BytesIO()
-        _fill(target, Path(f"audio{suffix}"), [self.frames], self.sample_rate, self.frames.shape[1], self.encoding)
-        return target.getvalue()
-
 
 class _Reader(soundfile.SoundFile):
     def seekable(self) -> bool:
         """Otherwise soundfile seeks after each read, which fails at the end of a file of unknown length."""
         return False
 
-    def read_all(self, name: str, most_seconds: float) -> np.ndarray:
+    def read_all(self, admit: Admit) -> np.ndarray:
         dtype = "float64" if self.subtype in _WIDE else "float32"
-        rate = min(self.samplerate, _FULLEST_SECOND / self.channels)
-        too_long = TooLong(
-            f"The audio file {name} lasts over {most_seconds * rate / self.samplerate:.4g} s, "
-            "which is the most allowed here. Split it."
-        )
         if self.frames != _UNKNOWN_LENGTH:
-            if self.frames > most_seconds * rate:
-                raise too_long
+            admit(self.frames, self.samplerate, self.channels)
             return self.read(self.frames, dtype, always_2d=True)
-        blocks = [np.zeros((0, self.channels), dtype)]
+        blocks, frames = [np.zeros((0, self.channels), dtype)], 0
         while len(block := self.read(_BLOCK_SAMPLES, dtype, always_2d=True)):
-            if (len(blocks) - 1) * _BLOCK_SAMPLES + len(block) > most_seconds * rate:
-                raise too_long
+            admit(frames := frames + len(block), self.samplerate, self.channels)
             blocks.append(block)
         return np.concatenate(blocks)
 
@@ -205,42 +182,6 @@ class Writer(soundfile.SoundFile):
         self.write(block if self.subtype in ("FLOAT", "DOUBLE") else block.clip(-1, 1))
 
 
-class Stretcher:
-    """Mono sound `factor` times as long at the same pitch, by overlapping pieces that continue each other (WSOLA).
-
-    The result does not depend on how the sound is cut into pushes.
-    """
-
-    def __init__(self, sample_rate: int, factor: float) -> None:
-        self._hop = hop = round(_PIECE_SECONDS * sample_rate / 2)
-        self._factor, self._reach, self._window = factor, hop // 2, np.hanning(2 * hop + 1)[:-1]
-        self._wave, self._tail = np.zeros(hop + self._reach, np.float32), np.zeros(hop, np.float32)
-        # The next piece goes from `_start` in the input to `_place` in the output. `_wave` begins at `_dropped`.
-        self._start, self._place, self._dropped, self._taken = self._reach, 0, 0, 0
-
-    def push(self, wave: np.ndarray, last: bool = False) -> np.ndarray:
-        """Take samples [time], and give those that they complete, or with `last` all that are left."""
-        hop, span = self._hop, 2 * (self._hop + self._reach)
-        self._taken += len(wave)
-        silence = np.zeros(last * (4 * hop + round(2 * hop / self._factor)), np.float32)
-        self._wave = np.concatenate([self._wave, wave, silence])
-        length, given = max(1, round(self._taken * self._factor)), max(0, self._place - hop)
-        done = [np.zeros(0, np.float32)]
-        while self._place < length + hop:
-            start, first = self._start - self._dropped, round((self._place + hop) / self._factor) - self._dropped
-            if not last and max(start + 3 * hop, first + span) > len(self._wave):
-                break
-            piece = self._wave[start : start + 2 * hop] * self._window
-            if self._place:  # The first half piece only fades in.
-                done.append((self._tail + piece[:hop]).astype(np.float32))
-            natural = self._wave[start + hop : start + 3 * hop]
-            shift = int(np.correlate(self._wave[first : first + span], natural).argmax())
-            self._wave, self._dropped = self._wave[first:], self._dropped + first
-            self._start, self._place = self._dropped + shift, self._place + hop
-            self._tail = piece[hop:].astype(np.float32)
-        return np.concatenate(done)[: length - given]
-
-
 def save_pieces(pieces: Iterable[Audio], path: str | PathLike[str], sample_rate: int) -> float:
     """`Audio.save` for mono sound that is made piece by piece, and is never in memory whole. Returns its seconds."""
     return _write(Path(path), (piece.samples.T.numpy() for piece in pieces), sample_rate, 1, "PCM_16")
@@ -250,12 +191,13 @@ def _write(path: Path, pieces: Iterable[np.ndarray], sample_rate: int, channels:
     check_audio_path(path)
     with atomic(path) as scratch:
         scratch.touch()  # Fails with the system's own reason.
-        return _fill(scratch, path, pieces, sample_rate, channels, wanted)
+        return write_pieces(scratch, path, pieces, sample_rate, channels, wanted)
 
 
-def _fill(
+def write_pieces(
     target: Path | BinaryIO, name: Path, pieces: Iterable[np.ndarray], sample_rate: int, channels: int, wanted: str
 ) -> float:
+    """Fill `target` in the format that the suffix of `name` gives. Returns its seconds."""
     try:
         with Writer(target, name.suffix.lower(), sample_rate, channels, wanted) as file:
             for piece in pieces:

@@ -10,19 +10,17 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 from starlette.concurrency import run_in_threadpool
 
-from vocable.audio import Audio, Recording, TooLong
-from vocable.errors import VocableError
+from vocable.audio import Audio, Recording
 from vocable.pipelines.model import Clip, Model
 from vocable.serve.encoding import Encoder
 from vocable.serve.errors import Refusal
-from vocable.serve.fields import Fields, Upload, Voiced, parse
+from vocable.serve.fields import Fields, Voiced, parse
 from vocable.serve.guard import is_form
 from vocable.serve.limits import Limits
 from vocable.serve.served import Served
+from vocable.serve.uploads import TooLong, Upload
 from vocable.serve.worker import Worker
 
-_RATES = range(4000, 384_001)
-_LOUDEST = 16  # times full scale. A file of floats may hold numbers that overflow in a model.
 _LONG_AT_ONCE = 2  # Half an hour of stereo takes 700 MB once decoded.
 
 
@@ -47,13 +45,13 @@ class Call:
 
     async def recording(self, upload: Upload, long: bool = False) -> Recording:
         try:
-            return await run_in_threadpool(_decoded, upload, self._limits.clip_seconds)
-        except Refusal as refusal:
-            if not (long and isinstance(refusal.__cause__, TooLong)):
+            return await run_in_threadpool(upload.decode, self._limits.clip_seconds)
+        except TooLong:
+            if not long:
                 raise
         await self._shared.long_turns.acquire()
         self._cleanup.callback(self._shared.long_turns.release)
-        return await run_in_threadpool(_decoded, upload, self._limits.transcription_seconds)
+        return await run_in_threadpool(upload.decode, self._limits.transcription_seconds)
 
     async def audio(self, upload: Upload, long: bool = False) -> Audio:
         return (await self.recording(upload, long)).audio
@@ -115,20 +113,6 @@ class Call:
         if not isinstance(given, dict):
             raise Refusal("Cannot read the request's body. Send a JSON object or a multipart form.")
         return given
-
-
-def _decoded(upload: Upload, most_seconds: float) -> Recording:
-    try:
-        recording = Recording.from_bytes(upload.data, f"in '{upload.field}'", most_seconds)
-    except VocableError as error:
-        raise Refusal(
-            str(error), upload.field, code="audio_too_long" if isinstance(error, TooLong) else None
-        ) from error
-    if recording.sample_rate not in _RATES:
-        raise Refusal(f"The sample rate must be from {_RATES[0]:,} to {_RATES[-1]:,} Hz. Resample it.", upload.field)
-    if max(recording.frames.max(), -recording.frames.min()) > _LOUDEST:
-        raise Refusal("The samples lie far beyond full scale. Scale them to between -1 and 1.", upload.field)
-    return recording
 
 
 async def _begin(request: Request) -> AsyncIterator[Call]:

@@ -1,11 +1,13 @@
 """Chunks of sound to the bytes of one file, as they come."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import soundfile
 
-from vocable.audio import Audio, Stretcher, Writer
+from vocable.audio import Audio, Recording, Writer, write_pieces
+from vocable.serve.stretch import Stretcher
 
 MEDIA_TYPES = {"mp3": "audio/mpeg", "opus": "audio/ogg", "flac": "audio/flac", "wav": "audio/wav", "pcm": "audio/pcm"}
 SIZED = ("wav", "flac")  # Their headers hold a length, which a stream cannot know.
@@ -16,6 +18,13 @@ _WAV_SIZES = (slice(4, 8), slice(40, 44))
 # At a constant rate, players find an mp3's length without the header that is written last.
 _MP3 = {"bitrate_mode": "CONSTANT", "compression_level": 0.5}
 _SET_OGG_PAGE_LATENCY, _PAGE_MILLISECONDS = 0x1302, 60.0
+
+
+def as_file(recording: Recording, kind: str) -> bytes:
+    """A whole recording, with its own channels and, where the format allows, its own rate and depth."""
+    file, frames = io.BytesIO(), recording.frames
+    write_pieces(file, Path(f"audio.{kind}"), [frames], recording.sample_rate, frames.shape[1], recording.encoding)
+    return file.getvalue()
 
 
 class Encoder:

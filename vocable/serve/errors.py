@@ -8,7 +8,11 @@ from starlette.responses import JSONResponse
 from vocable.errors import VocableError
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 500: "server_error"}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    500: {"Connection": "close"},  # uvicorn closes it after a failure, and an unwarned client loses its next request.
+}
 
 
 class Refusal(VocableError):

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
@@ -11,12 +10,7 @@ from vocable.errors import unknown
 from vocable.serve.errors import Refusal
 from vocable.serve.limits import Limits
 from vocable.serve.served import DEFAULT_VOICE
-
-
-@dataclass(frozen=True)
-class Upload:
-    field: str
-    data: bytes
+from vocable.serve.uploads import Upload
 
 
 def _within_limit(text: str, info: ValidationInfo) -> str:

@@ -1,6 +1,7 @@
 """A server's life: its socket, its two threads, and its end."""
 
 import asyncio
+import math
 import signal
 import socket
 import threading
@@ -87,14 +88,26 @@ def _impatient(seconds: float) -> type[H11Protocol]:
     class Protocol(H11Protocol):
         """Drops a client that stops reading. It would hold its row of the batch, and keep the server from stopping."""
 
-        _stall: asyncio.TimerHandle
+        _stall: asyncio.TimerHandle | None = None
+
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            transport.set_write_buffer_limits(0)  # Otherwise a reply's last few bytes could wait unwatched.
 
         def pause_writing(self) -> None:
             super().pause_writing()
-            self._stall = self.loop.call_later(seconds, self.transport.abort)
+            self._watch(math.inf)
 
         def resume_writing(self) -> None:
             super().resume_writing()
-            self._stall.cancel()
+            if self._stall:
+                self._stall.cancel()
+
+        def _watch(self, unsent_before: float) -> None:
+            """A slow client may take as long as it likes over a large reply."""
+            if (unsent := self.transport.get_write_buffer_size()) >= unsent_before:
+                self.transport.abort()
+            elif unsent:
+                self._stall = self.loop.call_later(seconds, self._watch, unsent)
 
     return Protocol
