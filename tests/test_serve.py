@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import shutil
 import signal
 import socket
 import threading
@@ -10,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx2
@@ -122,10 +124,8 @@ def raw_request(http, body, missing=0):
     """A request for speech from a client that reads only when told to, and may leave bytes unsent."""
     with socket.create_connection((http.base_url.host, http.base_url.port), timeout=60) as link:
         data = json.dumps(body).encode()
-        link.sendall(
-            f"POST {SPEECH} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data) + missing}\r\n\r\n".encode()
-        )
-        link.sendall(data)
+        head = f"POST {SPEECH} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data) + missing}\r\n\r\n"
+        link.sendall(head.encode() + data)
         yield link
 
 
@@ -253,6 +253,13 @@ def test_a_voice_is_named_or_uploaded(client, http, model, voices, said):
     uploaded = http.post(SPEECH, data=fields, files={"voice": voices["ann"].read_bytes()})
     assert_same_sound(sound_of(uploaded.content), expected)
     assert uploaded.headers["x-stop-reason"] == expected.stop_reason
+
+
+def test_an_uploaded_voice_may_have_a_transcript(http, model, clip):
+    fields = {"input": "one", "voice_text": "one red", "response_format": "wav"}
+    expected = model.speak("one", model.voice(sound_of(clip), "one red"))
+    assert_same_sound(sound_of(http.post(SPEECH, data=fields, files={"voice": clip}).content), expected)
+    assert refusal(http.post(SPEECH, json=fields | {"voice": "ann"}))["param"] == "voice_text"
 
 
 def test_no_field_names_a_file(http, voices):
@@ -472,6 +479,10 @@ def test_a_slow_reader_is_dropped_only_if_it_makes_no_progress():
 
 
 def test_the_command_finishes_a_running_request_after_sigterm(cli, folder, model, voices, held, monkeypatch):
+    Path("more").mkdir()
+    for name in ("bob.wav", "notes.txt"):
+        shutil.copy(voices["bob"], Path("more", name))
+
     def use(server):
         asked = {"input": TEXT, "voice": "eve", "response_format": "pcm"}
         try:
@@ -490,9 +501,9 @@ def test_the_command_finishes_a_running_request_after_sigterm(cli, folder, model
         monkeypatch.setattr(
             Server, "run", lambda self, served: used.append(pool.submit(use, self)) or run(self, served)
         )
-        assert not cli("serve", folder, "--port", 0, "--voice", f"eve={voices['ann']}", "--voice", voices["bob"])[0]
+        assert not cli("serve", folder, "--port", 0, "--voice", f"eve={voices['ann']}", "--voice", "more")[0]
         card, data = used[0].result()
-    assert (card["id"], card["voices"]) == ("toy", ["default", "eve", "3"])
+    assert (card["id"], card["voices"]) == ("toy", ["default", "eve", "bob"])
     assert_same_sound(sound_of(data, "pcm"), model.speak(TEXT, voices["ann"]))
 
 

@@ -26,6 +26,7 @@ from test_taslm import dictate
 
 import vocable
 from vocable import Audio, VocableError
+from vocable.pipelines.model.results import Answer
 from vocable.serve import Served
 
 WORDS, EDITS = "/v1/audio/words", "/v1/audio/edits"
@@ -138,6 +139,17 @@ def test_an_answer_is_the_models_whole_or_streamed(http, model, clip, heard, ask
     assert_same_sound(sound_of(audio_in(whole)), expected.audio)
 
 
+def test_a_model_that_only_writes_answers_without_audio(http, model, clip, heard, monkeypatch):
+    monkeypatch.setattr(type(model), "speaks_answers", False)
+    monkeypatch.setattr(model, "stream_answer", lambda *_, **__: [Answer(None, "Eight.", None, "stop")])
+    assert post(http, ANSWERS, clip).json() == {
+        "question": None,
+        "text": "Eight.",
+        "audio": None,
+        "stop_reason": "stop",
+    }
+
+
 def test_a_continuation_has_its_texts(http, model, clip, heard, monkeypatch):
     dictate(model, monkeypatch, " Then rest.")
     reply = post(http, CONTINUATIONS, clip, words=2, response_format="flac").json()
@@ -214,6 +226,16 @@ def test_the_page_speaks(page, model):
     page.fill("#text", REPLY)
     page.click("#speak")
     assert seconds_in(page, "#spoken") == pytest.approx(model.speak(REPLY).seconds, abs=0.01)
+
+
+@pytest.mark.parametrize("kind", ["wav", "flac", "mp3", "opus"])
+def test_a_browser_reads_a_file_that_was_streamed(page, model, kind):
+    script = """async (body) => {
+        const reply = await fetch("v1/audio/speech", { method: "POST", body: JSON.stringify(body) });
+        return (await new OfflineAudioContext(1, 1, 24000).decodeAudioData(await reply.arrayBuffer())).duration;
+    }"""
+    seconds = page.evaluate(script, {"input": "Rest.", "response_format": kind, "stream": True})
+    assert seconds == pytest.approx(model.speak("Rest.").seconds, abs=0.15 if kind == "mp3" else 0.01)
 
 
 def test_the_page_answers_an_upload_and_then_a_recording(page, recording, heard, asked):

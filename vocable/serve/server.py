@@ -18,6 +18,9 @@ from vocable.serve.limits import Limits
 from vocable.serve.served import Served
 from vocable.serve.worker import Worker
 
+# OpenAI's clients keep a connection for 5 s, as uvicorn would, and may then send just as it closes.
+_IDLE_SECONDS = 75
+
 
 class Server:
     """It takes its address at once, so that a wrong one is met before the slow loading of a model."""
@@ -38,6 +41,7 @@ class Server:
         app = build_app(Shared(served, worker, self._limits), self._key)
         protocol = _impatient(self._limits.patience_seconds)
         config = uvicorn.Config(app, http=protocol, ws="none", lifespan="off", log_config=None, access_log=False)
+        config.timeout_keep_alive = _IDLE_SECONDS
         self._http = http = uvicorn.Server(config)
         http.should_exit = self._stopping.is_set()
 
