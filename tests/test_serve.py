@@ -29,7 +29,7 @@ from vocable.pipelines.model.results import Speech
 from vocable.serve import Limits, Served, Server
 from vocable.serve.encoding import Encoder
 from vocable.serve.server import _impatient
-from vocable.serve.stretch import Stretcher
+from vocable.stretch import Stretcher
 
 TEXT = "one red. café one."
 SPEECH, TRANSCRIPTIONS = "/v1/audio/speech", "/v1/audio/transcriptions"

@@ -10,9 +10,9 @@ from torch.nn import functional as F
 
 from vocable.audio import Audio
 from vocable.settings import bounded
+from vocable.stretch import Stretcher
 
 _MAX_DELAY_SECONDS = 0.08  # a whole frame of any tokenizer, so that frames can fall anywhere on the speech
-_PIECE_SECONDS = 0.03  # two periods of a deep voice
 
 
 @dataclass
@@ -45,13 +45,6 @@ def perturb(audio: Audio, config: AugmentConfig, rng: np.random.Generator) -> tu
 
 
 def stretched(audio: Audio, factor: float) -> Audio:
-    """Mono audio `factor` times as long at the same pitch, by overlapping pieces that continue each other (WSOLA)."""
-    hop, wave = round(_PIECE_SECONDS * audio.sample_rate / 2), audio.mono(audio.sample_rate).numpy()
-    length, reach = max(1, round(len(wave) * factor)), hop // 2
-    padded = np.pad(wave, (hop + reach, 4 * hop + round(2 * hop / factor)))
-    result, window, start = np.zeros(length + 3 * hop, np.float32), np.hanning(2 * hop + 1)[:-1], reach
-    for place in range(0, length + hop, hop):
-        result[place : place + 2 * hop] += padded[start : start + 2 * hop] * window
-        first, natural = round((place + hop) / factor), padded[start + hop : start + 3 * hop]
-        start = first + int(np.correlate(padded[first : first + 2 * (hop + reach)], natural).argmax())
-    return Audio(result[hop : hop + length], audio.sample_rate)
+    """Mono audio `factor` times as long at the same pitch."""
+    rate = audio.sample_rate
+    return Audio(Stretcher(rate, factor).push(audio.mono(rate).numpy(), last=True), rate)

@@ -7,7 +7,7 @@ import numpy as np
 import soundfile
 
 from vocable.audio import Audio, Recording, Writer, write_pieces
-from vocable.serve.stretch import Stretcher
+from vocable.stretch import Stretcher
 
 MEDIA_TYPES = {"mp3": "audio/mpeg", "opus": "audio/ogg", "flac": "audio/flac", "wav": "audio/wav", "pcm": "audio/pcm"}
 SIZED = ("wav", "flac")  # Their headers hold a length, which a stream cannot know.

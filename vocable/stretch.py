@@ -1,4 +1,4 @@
-"""Speech at another speed, as it is made."""
+"""Speech at another speed, whole or as it is made."""
 
 import numpy as np
 
