@@ -1,22 +1,27 @@
 """Time the engine's steps beside `generate` of `transformers`, on one backbone that writes text greedily.
 
-python benchmarks/backbone_speed.py [--backbone ID] [--batches 1 16] [--peers fp32 bf16 int8 compiled]
+python benchmarks/backbone_speed.py MANIFEST [--backbone ID] [--batches 1 16] [--peers fp32 bf16 int8 compiled]
 
-Both read a prompt of 16 tokens and write 48, with the text head. The prompt's time is taken off both.
+Both read a prompt of 16 tokens and write 48, with the text head. The prompt's time is taken off both. Quality is that
+of the next token over 5,000 of the manifest's words, teacher-forced.
 """
 
 import argparse
 from functools import partial
+from pathlib import Path
 
 import torch
 from timing import best_times
-from transformers import AutoModelForCausalLM, CompileConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, CompileConfig
 
+from vocable.data.manifest import read_manifest
+from vocable.decoding.cache import Cache
 from vocable.decoding.engine import Engine
 from vocable.lm.tuning import WEIGHT_PRECISIONS, tune_backbone
 from vocable.pretrained.backbone import Backbone
 
 PROMPT, STEPS = 16, 48
+WORDS, WINDOW = 5000, 64
 PEERS = {
     "fp32": "fp32",
     "bf16": "bf16",
@@ -41,10 +46,12 @@ def ours(name, precision):
     def write(prompts, count):
         rows = prompts.tolist()
         engine.finish([engine.add(program(row, count)) for row in rows])
-        return torch.tensor(rows)
+
+    def logits(ids):
+        return backbone.logits(backbone(backbone.embed(ids), Cache(ids.device).extend([0], [len(ids)])))
 
     engine = Engine(step, 64, torch.device("cpu"))
-    return write
+    return write, logits
 
 
 def theirs(name, setting):
@@ -58,14 +65,25 @@ def theirs(name, setting):
         options |= {"cache_implementation": "static", "compile_config": config, "max_cache_len": PROMPT + STEPS + 1}
 
     def write(prompts, count):
-        return model.generate(prompts, attention_mask=torch.ones_like(prompts), max_new_tokens=count, **options)
+        model.generate(prompts, attention_mask=torch.ones_like(prompts), max_new_tokens=count, **options)
 
-    return write
+    return write, lambda ids: model(ids[None]).logits[0]
+
+
+def quality(logits, windows):
+    """The likeliest next tokens, and the perplexity."""
+    chosen, losses = [], []
+    for ids in windows:
+        found = logits(ids)[:-1].float()
+        chosen.append(found.max(1).indices)
+        losses.append(torch.nn.functional.cross_entropy(found, ids[1:]))
+    return torch.cat(chosen), torch.stack(losses).mean().exp()
 
 
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("manifest", type=Path)
     parser.add_argument("--backbone", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 16])
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
@@ -73,15 +91,25 @@ def main() -> None:
     given = parser.parse_args()
     writers = {f"Vocable, {each}": ours(given.backbone, each) for each in WEIGHT_PRECISIONS}
     writers |= {f"`generate`, {PEERS[each]}": theirs(given.backbone, each) for each in given.peers}
-    print("| batch | writer | steps a second | first tokens equal to Vocable's in fp32 |\n|---|---|---|---|")
+    words = [word for row in read_manifest(given.manifest) for word in row.text.split()][:WORDS]
+    ids = torch.tensor(AutoTokenizer.from_pretrained(given.backbone)(" ".join(words)).input_ids)
+    windows, cells = ids.unfold(0, WINDOW, WINDOW), {name: [] for name in writers}
     for batch in given.batches:
-        prompts = torch.randint(100, 5000, (batch, PROMPT), generator=torch.Generator().manual_seed(0))
-        written = [write(prompts, 3)[:, PROMPT:] for write in writers.values()]  # This also compiles.
-        runs = [partial(write, prompts, count) for write in writers.values() for count in (1, STEPS + 1)]
+        runs = [
+            partial(write, windows[:batch, :PROMPT], count) for write, _ in writers.values() for count in (1, STEPS + 1)
+        ]
+        for write, _ in writers.values():
+            write(windows[:batch, :PROMPT], 3)  # This compiles.
         times = best_times(runs, given.repeats)
-        for name, own, prompt, whole in zip(writers, written, times[::2], times[1::2], strict=True):
-            equal = (own == written[0]).float().mean()
-            print(f"| {batch} | {name} | {STEPS / (whole - prompt):.1f} | {equal:.0%} |", flush=True)
+        for name, prompt, whole in zip(writers, times[::2], times[1::2], strict=True):
+            cells[name].append(f"{STEPS / (whole - prompt):.1f}")
+    print(f"| | steps a second at batches {given.batches} | perplexity | choices unlike fp32's |\n|---|---|---|---|")
+    exact = None
+    for name, (_, logits) in writers.items():
+        chosen, perplexity = quality(logits, windows)
+        exact = chosen if exact is None else exact
+        other = (chosen != exact).float().mean()
+        print(f"| {name} | {', '.join(cells[name])} | {perplexity:.2f} | {other:.1%} |", flush=True)
 
 
 if __name__ == "__main__":

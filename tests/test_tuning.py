@@ -46,8 +46,8 @@ def threads(request):
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 0.02), ("int8", 0.03)])
 def test_a_frozen_layer_gives_each_row_its_own_result(precision, tolerance, threads):
     torch.manual_seed(0)
-    for inputs, outputs, rows in [(16, 4, 1), (48, 7, 5), (256, 131, 19), (24, 9, 3), (32, 2, 3), (32, 8, 200)]:
-        layer, x = nn.Linear(inputs, outputs, bias=outputs != 7), torch.randn(rows, inputs)
+    for inputs, outputs, rows in [(16, 8, 1), (48, 11, 5), (256, 131, 19), (24, 9, 3), (32, 2, 3), (32, 8, 200)]:
+        layer, x = nn.Linear(inputs, outputs, bias=outputs != 11), torch.randn(rows, inputs)
         for compiles in (True, False):
             frozen = Frozen.of([layer], precision, compiles)
             torch.testing.assert_close(frozen(x), layer(x), atol=tolerance, rtol=0)

@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from vocable.decoding.step import Attention
-from vocable.layers.attention_cuda import KEYS, absorbed, padded, turned
+from vocable.layers.attention_cuda import absorbed, keys_at_once, padded, turned
 
 _GATE_BLOCK = 1024
 
@@ -37,7 +37,7 @@ def attend(qkv: Tensor, stored: Tensor, where: tuple[Tensor, ...], attention: At
     result, grid = qkv.new_empty(len(qkv), attention.heads * width), (len(qkv), groups)
     shared = qkv, stored[0], stored[1], *where, capacity, attention.heads, groups, width, padded(width), eps
     _store[grid](*shared, key_norm, num_warps=1)
-    _attend[grid](*shared, query_norm, attention.scale, result, padded(attention.heads // groups), KEYS)
+    _attend[grid](*shared, query_norm, attention.scale, result, padded(attention.heads // groups), keys_at_once(stored))
     return result
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vocable.diffusion_head.dit import History
-from vocable.layers.attention_cuda import KEYS, absorbed, padded, turned
+from vocable.layers.attention_cuda import absorbed, keys_at_once, padded, turned
 
 
 def run_blocks(blocks: Any, x: Tensor, modulation: Tensor, history: History, keys: Tensor | None = None) -> Tensor:
@@ -34,7 +34,7 @@ def run_blocks(blocks: Any, x: Tensor, modulation: Tensor, history: History, key
         attended, own = torch.empty_like(x, dtype=kind), None if keys is None else keys[layer]
         given = qkv, block.sharpness, *history.rotation, earlier[0], earlier[1], history.absent, attended, own
         sizes = earlier.shape[3], draws, patch, heads, width // heads, padded(width // heads), padded(draws * patch)
-        _attend[n, heads](*given, *sizes, (width // heads) ** -0.5, KEYS)
+        _attend[n, heads](*given, *sizes, (width // heads) ** -0.5, keys_at_once(earlier))
         inner = block.mlp_in(add_norm(block.attention_out(attended), gate, mlp_shift, mlp_scale))
         branch, last_gate = block.mlp_out(F.gelu(inner, approximate="tanh")), mlp_gate
     assert branch is not None and last_gate is not None

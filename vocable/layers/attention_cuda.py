@@ -3,12 +3,17 @@
 
 import triton
 import triton.language as tl
+from torch import Tensor
 
-KEYS = 64  # that are attended to at once
+_TILE_BYTES = 1 << 14  # Six tiles, of keys and of values, must fit a small card's shared memory.
 
 
 def padded(size: int) -> int:
     return max(16, triton.next_power_of_2(size))
+
+
+def keys_at_once(keys: Tensor) -> int:
+    return min(64, max(16, _TILE_BYTES // (padded(keys.shape[-1]) * keys.itemsize)))
 
 
 @triton.jit

@@ -11,7 +11,7 @@ from vocable.devices import has_bf16
 from vocable.layers.linear import linear
 
 _KERNEL_ROWS = 96  # With more, the libraries' products are the faster.
-_LANES, _FEWEST_OUTPUTS = 16, 4  # that the CPU's kernel takes at once
+_LANES, _FEWEST_OUTPUTS = 16, 8  # that the CPU's kernel takes at once
 
 
 class Frozen(nn.Module):

@@ -16,9 +16,8 @@ from torch import Tensor
 from vocable.layers.linear import WIDE_VECTORS
 from vocable.layers.numba_threads import OPTIONS, share
 
-# A tile's sums stay in registers: 16 of AVX-512's 32, or 8 of AVX2's 16.
-_LANES, _ROWS = (16, 4) if WIDE_VECTORS else (8, 2)
-_OUTPUTS = 4
+# A tile's sums stay in registers: 16 of AVX-512's 32, or 12 of AVX2's 16. A lone row takes twice the outputs.
+_LANES, _ROWS, _OUTPUTS = (16, 4, 4) if WIDE_VECTORS else (8, 4, 3)
 _LINE, _AHEAD = 64, 8192  # bytes of a line of the cache, and by which fetching runs ahead of the sums
 _SHARED_PRODUCT = 1 << 17  # multiplications. Fewer do not repay waking a thread.
 
@@ -39,21 +38,23 @@ class Product:
         return torch.from_numpy(result.reshape(*x.shape[:-1], outputs))
 
 
-def _tile(rows: int) -> Any:
+def _tile(rows: int, outputs: int) -> Any:
     @intrinsic
     def tile(context: Any, x: Any, weight: Any, result: Any, row: Any, output: Any) -> Any:
-        """Fill `rows` by `_OUTPUTS` of the result. Numba would not keep so many sums in registers."""
+        """Fill `rows` by `outputs` of the result. Numba would not keep so many sums in registers."""
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
             arrays = [context.make_array(signature.args[n])(context, builder, values[n]) for n in range(3)]
-            _generate_tile(builder, arrays, values[3], values[4], rows, weight.dtype.bitwidth // 8)
+            _generate_tile(builder, arrays, values[3], values[4], rows, outputs, weight.dtype.bitwidth // 8)
 
         return numba.void(x, weight, result, numba.int64, numba.int64), generate
 
     return tile
 
 
-def _generate_tile(builder: Any, arrays: list[Any], row: Any, output: Any, rows: int, weight_bytes: int) -> None:
+def _generate_tile(
+    builder: Any, arrays: list[Any], row: Any, output: Any, rows: int, outputs: int, weight_bytes: int
+) -> None:
     (x, weight, result), index, floats = arrays, row.type, ir.VectorType(ir.FloatType(), _LANES)
 
     def at(array: Any, first: Any, later: int, column: Any, lanes: int) -> Any:
@@ -73,43 +74,44 @@ def _generate_tile(builder: Any, arrays: list[Any], row: Any, output: Any, rows:
     fetch = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
     fetch = cgutils.get_or_insert_function(builder.module, fetch, "llvm.prefetch.p0")
     first_byte = builder.bitcast(at(weight, output, 0, index(0), 1), cgutils.voidptr_t)
-    stride = _OUTPUTS * _LANES * weight_bytes  # bytes that one turn of the loop uses up
-    sums = [cgutils.alloca_once_value(builder, floats(None)) for _ in range(rows * _OUTPUTS)]
+    stride = outputs * _LANES * weight_bytes  # bytes that one turn of the loop uses up
+    sums = [cgutils.alloca_once_value(builder, floats(None)) for _ in range(rows * outputs)]
     with cgutils.for_range(builder, builder.udiv(builder.extract_value(x.shape, 1), index(_LANES))) as loop:
         column = builder.mul(loop.index, index(_LANES))
         for line in range(0, stride, _LINE):
             offset = builder.add(builder.mul(loop.index, index(stride)), index(_AHEAD + line))
             builder.call(fetch, [builder.gep(first_byte, [offset]), *map(cgutils.int32_t, (0, 3, 1))])
-        inputs = [builder.load(at(x, row, r, column, _LANES), align=4) for r in range(rows)]
-        for o in range(_OUTPUTS):
-            own = widened(builder.load(at(weight, output, o, column, _LANES), align=1))
-            for total, given in zip(sums[o::_OUTPUTS], inputs, strict=True):
+        weights = [widened(builder.load(at(weight, output, o, column, _LANES), align=1)) for o in range(outputs)]
+        for r in range(rows):
+            given = builder.load(at(x, row, r, column, _LANES), align=4)
+            for total, own in zip(sums[r * outputs :], weights, strict=False):
                 term = builder.fmul(given, own, flags=["contract"])
                 builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-    # Adding neighbouring lanes across pairs of vectors leaves the sums in order, in one vector.
+    # Adding neighbouring lanes across pairs of vectors leaves the sums in order, in one or two vectors.
     totals = [builder.load(total) for total in sums]
     for _ in range(_LANES.bit_length() - 1):
-        pairs = zip(totals[::2], totals[1::2] or totals, strict=True)
+        pairs = zip(totals[::2], [*totals[1::2], totals[-1]], strict=False)
         totals = [builder.fadd(*(pick(*pair, range(odd, 2 * _LANES, 2)) for odd in (0, 1))) for pair in pairs]
     for r in range(rows):
-        own = pick(totals[0], totals[0], range(r * _OUTPUTS, (r + 1) * _OUTPUTS))
-        builder.store(own, at(result, row, r, output, _OUTPUTS), align=4)
+        own = pick(totals[0], totals[-1], range(r * outputs, (r + 1) * outputs))
+        builder.store(own, at(result, row, r, output, outputs), align=4)
 
 
-_one_row, _some_rows = _tile(1), _tile(_ROWS)
+_one_row, _some_rows = _tile(1, 2 * _OUTPUTS), _tile(_ROWS, _OUTPUTS)
 
 
 @numba.njit(nogil=True, **OPTIONS)
 def _multiply(arguments: Any, part: int, parts: int) -> None:
     """A part has whole tiles, and the last one also what is left. A last tile overlaps the one before."""
     x, weight, scales, bias, result = arguments
-    tiles, whole = len(weight) // _OUTPUTS, len(x) - len(x) % _ROWS
-    first = tiles * part // parts * _OUTPUTS
-    last = len(weight) if part == parts - 1 else tiles * (part + 1) // parts * _OUTPUTS
-    for start in range(first, last, _OUTPUTS):
-        output = min(start, last - _OUTPUTS)
+    size, whole = 2 * _OUTPUTS, len(x) - len(x) % _ROWS
+    first = len(weight) // size * part // parts * size
+    last = len(weight) if part == parts - 1 else len(weight) // size * (part + 1) // parts * size
+    for start in range(first, last, size):
+        output = min(start, last - size)
         for row in range(0, whole, _ROWS):
             _some_rows(x, weight, result, row, output)
+            _some_rows(x, weight, result, row, output + _OUTPUTS)
         for row in range(whole, len(x)):
             _one_row(x, weight, result, row, output)
     for row in range(len(x)):
