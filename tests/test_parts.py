@@ -7,7 +7,7 @@ import torch
 
 import vocable
 from vocable.decoding.samplers import sample_classes
-from vocable.diffusion_head.flow import solve
+from vocable.diffusion_head.flow import solve, towards
 from vocable.lm.heads.base import Targets
 from vocable.lm.heads.gaussian import GaussianConfig, GaussianHead
 from vocable.lm.layouts import Material, speech, teach
@@ -73,7 +73,7 @@ def test_the_solver_carries_noise_to_a_known_gaussian():
         return 3 + time * 0.25 * (noisy - 3 * time) / (time**2 * 0.25 + (1 - time) ** 2)
 
     start = torch.tensor([[-1.0], [0.0], [2.0]])
-    torch.testing.assert_close(solve(best_guess, start, 400), 3 + 0.5 * start, atol=0.02, rtol=0)
+    torch.testing.assert_close(solve(towards(best_guess), start, 400), 3 + 0.5 * start, atol=0.02, rtol=0)
 
 
 def test_classes_are_drawn_by_their_tempered_probability_among_the_best():
@@ -90,7 +90,7 @@ def test_the_learning_rate_warms_up_stays_level_and_falls():
 
 @pytest.mark.parametrize("whitening", [0.0, 1.0])
 def test_latents_are_scaled_to_unit_variance_and_come_back(whitening, mimi, store):
-    corpus, space = [example.tokens for example in store], SpeechSpace(SpeechConfig(8, whitening), mimi, None)
+    corpus, space = [example.tokens for example in store], SpeechSpace(SpeechConfig(8, whitening=whitening), mimi, None)
     space.fit(corpus)
     steps = torch.cat([space.steps(tokens) for tokens in corpus])
     variances = steps.square().mean(0)

@@ -159,6 +159,6 @@ def test_other_files_are_refused(tmp_path):
 def test_a_language_model_trains_and_speaks_on_it(past, manifest, tmp_path, head):
     train_micro(manifest, tmp_path, {"tokenizer": past.name, "head": head, "speech.width": 8})
     model = vocable.load(tmp_path, "cpu")
-    assert model.speak("red one").sample_rate == 16000
-    with pytest.raises(VocableError, match="cannot stream"):
-        model.stream("red one")
+    whole, (chunk,) = model.speak("red one"), model.stream("red one")  # This PAST cannot stream within a sentence.
+    assert whole.sample_rate == 16000
+    assert torch.equal(chunk.samples, whole.samples)

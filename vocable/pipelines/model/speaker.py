@@ -76,7 +76,7 @@ class FrameSpeaker(Model):
 
     def warm_up(self) -> None:
         super().warm_up()
-        if self.speaks_answers and self.tokenizer.spec.streams:
+        if self.speaks_answers:
             for _ in range(2):  # A GPU meets chunks of each size, and then records them.
                 list(
                     self._chunks(self._trial(3 * _LARGEST_CHUNK_STEPS if self.lm.device.type == "cuda" else 1), 0, None)
@@ -274,11 +274,14 @@ class FrameSpeaker(Model):
         The chunks' sizes do not depend on how far others have advanced the batch, so neither do the samples.
         """
         steps = (own or self._running).watch(script, seed, self._temperature(temperature))
-        decoder = self.tokenizer.decoder_stream()
         largest = 1 if own else _LARGEST_CHUNK_STEPS  # Steps that wait to fill a chunk would wait for the next word.
 
+        def whole() -> Iterator[tuple[Audio, Output, bool]]:
+            with closing(steps):
+                yield from ((self._decoded([output])[0], output, True) for output, goes_on in steps if not goes_on)
+
         def chunks() -> Iterator[tuple[Audio, Output, bool]]:
-            sent, size = 0, 1
+            sent, size, decoder = 0, 1, self.tokenizer.decoder_stream()
             with closing(steps):
                 for output, _ in steps:
                     # The last step is held back. A GPU may still be making it, and a last chunk says why speech ended.
@@ -291,7 +294,7 @@ class FrameSpeaker(Model):
                 rest = [decoder.push(self._tokens(output.steps, sent)), decoder.finish()]
             yield joined(rest, self.tokenizer.spec.sample_rate), output, True
 
-        return chunks()
+        return chunks() if self.tokenizer.spec.streams else whole()
 
     @torch.no_grad()
     def _tokens(self, steps: list[Tensor], first: int) -> Tokens:
