@@ -135,7 +135,7 @@ def test_the_token_models_losses_are_the_papers(emb, heard, chat_model):
     for name, layer in lm.backbone.lm.named_modules():
         if hasattr(layer, "base_layer"):
             student.get_submodule(name).weight.data += 2 * layer.lora_B.default.weight @ layer.lora_A.default.weight
-    text, first = student.model.embed_tokens(ids), lm.adapter(lm.head.vectors(tokens.codes[:1]))[0]
+    text, first = student.model.embed_tokens(ids), lm.adapter.weight @ lm.head.vectors(tokens.codes[:1])[0]
     gate = 1 / (1 + math.exp(4))
     fused = gate * torch.stack([lm.fusion.pad, lm.fusion.pad, first]) + (1 - gate) * text[1:]
     hidden = student.model(inputs_embeds=torch.cat([text[:1], fused])[None]).last_hidden_state[0]

@@ -1,0 +1,39 @@
+"""Speak the same 5,000 words with weights of each precision, and let the judge count the errors.
+
+python benchmarks/precision_wer.py MODEL SENTENCES.txt [--precisions fp32 int8 bf16]
+"""
+
+import argparse
+from itertools import accumulate, batched, takewhile
+from pathlib import Path
+
+import vocable
+from vocable.metrics.error_rate import count_errors
+from vocable.noise import keyed
+from vocable.pretrained.recogniser import Recogniser
+
+WORDS = 5000
+SENTENCES = 6  # of a clip. They nearly fill the 30 s that the judge hears at once.
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("model")
+    parser.add_argument("sentences", type=Path, help="one on each line, which the model has not seen")
+    parser.add_argument("--precisions", nargs="+", default=["fp32", "int8", "bf16"])
+    given, judge = parser.parse_args(), Recogniser()
+    lines = keyed("precision").permutation(given.sentences.read_text().splitlines()).tolist()
+    lines = [line[0].upper() + line[1:] + "." * line[-1].isalnum() for line in lines]
+    vocabulary = vocable.load(given.model, compile=False).vocabulary
+    lines = [line for line in lines[:WORDS] if not vocabulary.lacks(line, "en")]
+    count = len([*takewhile(WORDS.__gt__, accumulate(len(line.split()) for line in lines))]) + 1
+    texts = [" ".join(group) for group in batched(lines[:count], SENTENCES)]
+    for precision in given.precisions:
+        heard = judge.transcribe(vocable.load(given.model, precision=precision).speak(texts), "en")
+        counts = [count_errors(*pair, "en") for pair in zip(texts, heard, strict=True)]
+        words = sum(each.length for each in counts)
+        print(f"{precision}: WER {sum(each.errors for each in counts) / words:.1%} over {words} words", flush=True)
+
+
+if __name__ == "__main__":
+    main()
