@@ -61,6 +61,8 @@ def check_dit(device, precision, graphs=None, steps=5):
     freeze(fused.denoiser, precision, False)
     fused.graphs, prompts = graphs, [torch.randn(count, 24) for count in (0, 1, 5)]
     ours, theirs = [Past([*each.to(device)]) for each in prompts], [Past([*each]) for each in prompts]
+    nothing = torch.zeros(0, 24, device=device)  # as when a recording's words alone are scored
+    assert not len(fused.score(nothing[:, :16], nothing, nothing[:, 0].long()))
     for step in range(steps):
         hidden = torch.randn(3, 16)
         expected = plain.sample(hidden, Noise([keyed(step)], [3], hidden.device), 1.0, theirs)

@@ -210,7 +210,9 @@ def test_the_fused_dit_in_a_graph_samples_as_the_plain_one(device, precision):
 def test_streams_that_share_a_gpu_equal_the_plain_path(device, settings, compile, train_toy, tmp_path):
     train_toy(tmp_path, EVERY_TASK | settings | {"adapter.kind": "patch", "adapter.layers": 1, "adapter.width": 32})
     tuned, plain = (vocable.load(tmp_path, device, compile=each) for each in (compile, False))
-    tuned.warm_up()
+    tuned.speak("red one red")
+    tuned.warm_up()  # The cache grows, which destroys some graphs. The others must keep their memory.
+    torch.cuda.empty_cache()
     requests = [
         (text, voice, 3) for text in ("red one", "one red red") for voice in (None, hum([0, 1])[0], hum([2])[0])
     ]

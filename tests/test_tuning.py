@@ -16,7 +16,7 @@ from torch import nn
 import vocable
 from vocable.decoding.engine import Engine
 from vocable.decoding.step import has_step
-from vocable.layers.frozen import Frozen
+from vocable.layers.frozen import Frozen, freeze
 from vocable.pipelines.model import base
 
 CPU = torch.device("cpu")
@@ -99,6 +99,13 @@ def test_fewer_bits_score_a_recording_alike(model, folder, precision, compile):
     rounded, clip = vocable.load(folder, "cpu", precision, compile), hum([0, 1])[0]
     assert rounded.score(clip, "red one").text == pytest.approx(model.score(clip, "red one").text, rel=0.01)
     assert rounded.speak("red").seconds > 0
+
+
+def test_fewer_bits_leave_the_semantic_encoders_input_as_it_is(trained_holitok):
+    encoder, latents = trained_holitok.semantic_encoder(), torch.randn(1, 9, trained_holitok.spec.width)
+    expected = encoder(latents)
+    freeze(encoder, "int8", True)
+    assert (encoder(latents) - expected).norm() < 0.03 * expected.norm()
 
 
 def test_a_command_compiles_nothing(folder, tmp_path):

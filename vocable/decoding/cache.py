@@ -2,19 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from vocable.layers.graphs import Graphs
 from vocable.layers.packing import Packing, visible
 
 _FIRST_CAPACITY = 256
 _KEPT_POSITIONS = 32 * 512  # over all slots. A larger cache is given back once it is empty.
+_SPARE_QUERIES = 256  # of padding, that cost less than a call for each row
+# cuDNN's would make a new plan for each number of keys.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _INPUTS = "inputs"  # the layer under which `run_padded` keeps its inputs
 
 
@@ -103,11 +107,9 @@ class Extension(Packing):
         first[list(slots)] = starts
         self._first = torch.from_numpy(first).to(cache.device, non_blocking=True)
         self.positions = self.positions + self._first[self.rows]
-        self._masks: dict[int | None, Tensor] = {}
-
-    @cached_property
-    def _padded_positions(self) -> Tensor:
-        return self._first[:, None, None] + torch.arange(self._shape[1], device=self.cache.device)
+        self._masks: dict[tuple[int | None, int | None], Tensor] = {}
+        # One prompt among many single steps would have them all padded to its length.
+        self._apart = list(lengths) if self._shape[0] * self._shape[1] > sum(lengths) + _SPARE_QUERIES else None
 
     def attend(
         self,
@@ -123,13 +125,27 @@ class Extension(Packing):
         stored = self.cache.layer(layer, value)
         stored[0, self.rows, :, self.positions] = key.to(value.dtype)
         stored[1, self.rows, :, self.positions] = value
-        if window not in self._masks:
-            self._masks[window] = visible(self._padded_positions, self._keys, window)
-        keys, values = stored[:, : self._shape[0], :, : self._keys]
-        mask = self._masks[window]
-        return self._unpad(
-            F.scaled_dot_product_attention(self._pad(query), keys, values, mask, scale=scale, enable_gqa=True)
-        )
+        if not self._apart:
+            return self._unpad(self._attend(self._pad(query), stored[:, : self._shape[0]], None, scale, window))
+        rows = zip(self._slots, query.transpose(0, 1)[None].split(self._apart, 2), strict=True)
+        attended = [self._attend(own, stored[:, slot, None], slot, scale, window) for slot, own in rows]
+        return torch.cat(attended, 2)[0].transpose(0, 1)
+
+    def _attend(
+        self, query: Tensor, stored: Tensor, slot: int | None, scale: float | None, window: int | None
+    ) -> Tensor:
+        """[rows, heads, length, width] in and out, for one `slot` or for all."""
+        count = self._keys if slot is None else self.cache.lengths[slot]
+        if (slot, window) not in self._masks:
+            first = self._first[:, None, None] if slot is None else self._first[slot]
+            self._masks[slot, window] = visible(
+                first + torch.arange(query.shape[2], device=query.device), count, window
+            )
+        keys, values = stored[:, :, :, :count]
+        with sdpa_kernel(_KERNELS) if query.is_cuda else nullcontext():
+            return F.scaled_dot_product_attention(
+                query, keys, values, self._masks[slot, window], scale=scale, enable_gqa=True
+            )
 
     def beside(self, lengths: Sequence[int]) -> Packing:
         return self.cache.beside().extend(self._slots, lengths)

@@ -63,7 +63,7 @@ class DiT(nn.Module):
         """[n, draws, patch * frame width] to the same. `time` and `condition` are [n, draws or 1, width]."""
         condition = (self.condition(condition) + self.time(time_features(time, _TIME_FREQUENCIES)))[:, :, None]
         x, condition = self._embed(self.noisy, noisy) + condition, F.silu(condition)
-        if self._modulations:
+        if self._modulations and len(x):
             x = self._fused(x, condition, history)
         else:
             for block, keys in zip(self.blocks, history.keys, strict=True):
@@ -79,7 +79,7 @@ class DiT(nn.Module):
         """The inputs of `following`, whose shapes depend on nothing but the number of `pasts`. `settle` comes next."""
         if longer := [past for past in pasts if len(past.unread) > 1]:
             self._catch_up(longer, device)
-        nothing = torch.zeros(self.patch * self.clean.weight.shape[1], device=device)
+        nothing = torch.zeros(self.patch * self.clean.weight.shape[1], dtype=torch.float32, device=device)
         patches = torch.stack([past.unread[0] if past.unread else nothing for past in pasts])
         counts = torch.tensor([(past.count, len(past.unread)) for past in pasts]).to(device, non_blocking=True)
         return torch.stack([self._kept(past, device) for past in pasts]), patches, counts
@@ -140,7 +140,8 @@ class DiT(nn.Module):
     def _fused(self, x: Tensor, condition: Tensor, history: History, keys: Tensor | None = None) -> Tensor:
         assert self._modulations
         run_blocks = import_module("vocable.diffusion_head.dit_cuda").run_blocks
-        return run_blocks(self.blocks, x, self._modulations(condition.expand(*x.shape[:2], 1, -1)), history, keys)
+        with torch.cuda.device_of(x):
+            return run_blocks(self.blocks, x, self._modulations(condition.expand(*x.shape[:2], 1, -1)), history, keys)
 
     def _read(self, patches: Tensor, places: Tensor, windows: Tensor, kept: Tensor | None = None) -> list[Tensor]:
         """Each layer's table of keys and values, which `windows` index: those `kept`, then those of `patches`."""

@@ -1,7 +1,9 @@
 """CUDA graphs: work that is bound by launching its many small kernels is recorded once, and then launched as one."""
 
+import gc
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -60,18 +62,30 @@ class Graphs:
 
     def _record(self, function: Function, inputs: tuple[Any, ...]) -> _Recording:
         own, graph, current = [*map(_copied, inputs)], torch.cuda.CUDAGraph(), torch.cuda.current_stream()
-        # Outputs are copied at once, so all recordings can work in the same memory.
-        pool = next((each.graph.pool() for each in self._recordings.values()), None)
-        (aside := _recording_stream(current)).wait_stream(current)
+        aside, anchor = _studio(current)
+        aside.wait_stream(current)
         with torch.cuda.stream(aside):
             function(*own)  # Libraries set themselves up for a stream on its first use.
-            graph.capture_begin(pool, capture_error_mode="thread_local")
-            try:
+            with _capturing(graph, anchor.pool()):
                 outputs = function(*own)
-            finally:
-                graph.capture_end()
         current.wait_stream(aside)
         return _Recording(graph, own, outputs)
+
+
+@contextmanager
+def _capturing(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
+    """cuBLAS must take its scratch memory from the pool, since torch frees any other when some graph is destroyed."""
+    collects = gc.isenabled()
+    gc.disable()  # Destroying an old graph would spoil the recording.
+    torch._C._cuda_clearCublasWorkspaces()
+    graph.capture_begin(pool, capture_error_mode="thread_local")
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
+        graph.capture_end()
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 def _copied(value: Any) -> Any:
@@ -79,6 +93,12 @@ def _copied(value: Any) -> Any:
 
 
 @cache
-def _recording_stream(replayed_on: torch.cuda.Stream) -> torch.cuda.Stream:
-    """cuBLAS has scratch memory for each stream, which recordings that may run at once must not share."""
-    return torch.cuda.Stream(replayed_on.device)
+def _studio(replayed_on: torch.cuda.Stream) -> tuple[torch.cuda.Stream, torch.cuda.CUDAGraph]:
+    """A stream to record on, and a graph that holds a pool of memory open.
+
+    Outputs are copied at once, so all that is replayed on one stream can work in the same memory.
+    """
+    aside, anchor = torch.cuda.Stream(replayed_on.device), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(aside), _capturing(anchor, None):
+        torch.zeros(1, device=replayed_on.device)
+    return aside, anchor

@@ -154,7 +154,7 @@ class SpeechLM(nn.Module):
             return packed.speech
         if self.space.levels:
             return torch.zeros(0, self.space.levels, dtype=torch.long, device=self.device)
-        return torch.zeros(0, self.space.width, device=self.device)
+        return torch.zeros(0, self.space.width, dtype=torch.float32, device=self.device)
 
 
 def voice_steps(config: ModelConfig, tokenizer: Tokenizer) -> int:

@@ -233,8 +233,9 @@ class Model(ABC):
             seed if isinstance(seed, Sequence) else [seed] * len(requests),
             self._temperature(temperature),
         )
-        added = [self._running.add(parts, own, temperature) for parts, own in zip(requests, seeds, strict=True)]
-        self._running.engine.finish([job for _, job in added])
+        running = self._running
+        added = [running.add(parts, own, temperature) for parts, own in zip(requests, seeds, strict=True)]
+        running.engine.finish([job for _, job in added])
         return [output for output, _ in added]
 
     def warm_up(self) -> None:
