@@ -27,7 +27,7 @@ class SemanticEncoder(nn.Module):
 
     def forward(self, latents: Tensor, state: State | None = None, packing: Packing | None = None) -> Tensor:
         """With a `state`, which starts as {}, these are a stream's next steps. With a `packing` there is no batch."""
-        x = self.inputs(in_dtype_of(self.blocks[0].attention_norm, latents))
+        x = self.inputs(in_dtype_of(self.blocks[0].get_submodule("attention_norm"), latents))  # A norm is never int8.
         for block in self.blocks:
             x = block(x, packing.attend if packing else partial(_attend, state))
         return x
