@@ -8,10 +8,10 @@ A runaway is a text that hit its length bound. The passage has 2,000 words, and 
 import argparse
 import json
 import time
-from itertools import accumulate, takewhile
 from pathlib import Path
 
 import psutil
+from texts import count_for, shuffled_sentences
 
 import vocable
 from vocable.metrics.error_rate import count_errors
@@ -50,10 +50,9 @@ def main() -> None:
     parser.add_argument("--voice")
     given, rng = parser.parse_args(), keyed("texts")
     model = vocable.load(given.model)
-    voice, lines = given.voice and model.voice(given.voice), rng.permutation(given.sentences.read_text().splitlines())
-    sentences = [line[0].upper() + line[1:] + "." * line[-1].isalnum() for line in lines.tolist()]
+    voice, sentences = given.voice and model.voice(given.voice), shuffled_sentences(given.sentences, rng)
 
-    count = len([*takewhile(PASSAGE_WORDS.__gt__, accumulate(len(each.split()) for each in sentences[::-1]))]) + 1
+    count = count_for(PASSAGE_WORDS, sentences[::-1])
     passage, pieces, gigabytes, began = " ".join(sentences[-count:]), [], [], time.perf_counter()
     for piece in model.speak_pieces(passage, voice):
         pieces.append(piece)  # for the judge, and so not counted

@@ -4,8 +4,10 @@ python benchmarks/precision_wer.py MODEL SENTENCES.txt [--precisions fp32 int8 b
 """
 
 import argparse
-from itertools import accumulate, batched, takewhile
+from itertools import batched
 from pathlib import Path
+
+from texts import count_for, shuffled_sentences
 
 import vocable
 from vocable.metrics.error_rate import count_errors
@@ -22,12 +24,10 @@ def main() -> None:
     parser.add_argument("sentences", type=Path, help="one on each line, which the model has not seen")
     parser.add_argument("--precisions", nargs="+", default=["fp32", "int8", "bf16"])
     given, judge = parser.parse_args(), Recogniser()
-    lines = keyed("precision").permutation(given.sentences.read_text().splitlines()).tolist()
-    lines = [line[0].upper() + line[1:] + "." * line[-1].isalnum() for line in lines]
+    lines = shuffled_sentences(given.sentences, keyed("precision"))
     vocabulary = vocable.load(given.model, compile=False).vocabulary
     lines = [line for line in lines[:WORDS] if not vocabulary.lacks(line, "en")]
-    count = len([*takewhile(WORDS.__gt__, accumulate(len(line.split()) for line in lines))]) + 1
-    texts = [" ".join(group) for group in batched(lines[:count], SENTENCES)]
+    texts = [" ".join(group) for group in batched(lines[: count_for(WORDS, lines)], SENTENCES)]
     for precision in given.precisions:
         heard = judge.transcribe(vocable.load(given.model, precision=precision).speak(texts), "en")
         counts = [count_errors(*pair, "en") for pair in zip(texts, heard, strict=True)]

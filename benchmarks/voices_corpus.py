@@ -10,6 +10,8 @@ import json
 from itertools import islice
 from pathlib import Path
 
+from texts import shuffled_sentences
+
 from vocable.data.manifest import read_manifest
 from vocable.noise import keyed
 from vocable.pretrained.piper import Reader
@@ -45,8 +47,7 @@ def main() -> None:
     for name in ("sentences", "librispeech", "out"):
         parser.add_argument(name, type=Path)
     given = parser.parse_args()
-    lines = keyed("sentences").permutation(given.sentences.read_text().splitlines()).tolist()
-    sentences = (line[0].upper() + line[1:] + "." * line[-1].isalnum() for line in lines)
+    sentences = iter(shuffled_sentences(given.sentences, keyed("sentences")))
     voices = {name: synthetic(name, sentences, given.out) for name in SYNTHETIC}
     voices |= {name: recorded(name, given.librispeech) for name in READERS}
     rows = [[json.dumps(row | {"speaker": name}) + "\n" for row in own] for name, own in voices.items()]

@@ -25,6 +25,7 @@ _FORMATS: dict[str, tuple[str, str, tuple[int, ...]]] = {
     ".ogg": ("OGG", "VORBIS", ()),
     ".opus": ("OGG", "OPUS", (8000, 12000, 16000, 24000, 48000)),
 }
+AUDIO_SUFFIXES = tuple(_FORMATS)
 _WIDE = ("PCM_32", "DOUBLE")
 _LOSSLESS = ("PCM_S8", "PCM_U8", "PCM_16", "PCM_24", "ULAW", "ALAW", "FLOAT", *_WIDE)  # when written again
 _DEEPEST = {"WAV": "FLOAT", "FLAC": "PCM_24"}

@@ -8,8 +8,6 @@ from typer import Argument, Option
 import vocable
 from vocable.cli.options import Device, Weights
 
-_VOICE_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".safetensors")
-
 
 def serve(
     model: Annotated[str, Argument(help="A run folder or a Hub id, or a TASTE tokenizer to edit with.")],
@@ -33,7 +31,10 @@ def _voices(given: str) -> dict[str, Path]:
     """A file without a name is called by its stem."""
     name, _, file = given.partition("=")
     if (path := Path(given)).is_dir():
-        if found := {each.stem: each for each in sorted(path.iterdir()) if each.suffix.lower() in _VOICE_SUFFIXES}:
+        from vocable.audio import AUDIO_SUFFIXES
+
+        suffixes = *AUDIO_SUFFIXES, ".safetensors"
+        if found := {each.stem: each for each in sorted(path.iterdir()) if each.suffix.lower() in suffixes}:
             return found
     elif path.is_file():
         return {path.stem: path}
