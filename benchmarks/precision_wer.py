@@ -21,7 +21,7 @@ SENTENCES = 6  # of a clip. They nearly fill the 30 s that the judge hears at on
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("model")
-    parser.add_argument("sentences", type=Path, help="one on each line, which the model has not seen")
+    parser.add_argument("sentences", type=Path, help="one on each line")
     parser.add_argument("--precisions", nargs="+", default=["fp32", "int8", "bf16"])
     given, judge = parser.parse_args(), Recogniser()
     lines = shuffled_sentences(given.sentences, keyed("precision"))
