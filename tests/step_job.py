@@ -10,7 +10,6 @@ from vocable.decoding.cache import Cache
 from vocable.decoding.step import Step
 from vocable.devices import autocast
 from vocable.diffusion_head.dit import Past
-from vocable.layers.frozen import freeze
 from vocable.lm.heads.flow import FlowConfig, FlowHead
 from vocable.lm.tuning import computes_in
 from vocable.noise import Noise, keyed
@@ -49,7 +48,7 @@ def check_step(folder, family, device, precision, lengths=(70, 3, 9), kernels=No
 
 
 @torch.no_grad()
-def check_dit(device, precision, graphs=None, steps=5):
+def check_dit(device, precision, graphs=None, steps=5, kernels=None):
     """The fused blocks, for rows that have no past, one patch and a prompt."""
     torch.manual_seed(0)
     sizes = {"width": 48, "layers": 2, "heads": 2, "window": 3, "steps": 2}
@@ -57,8 +56,8 @@ def check_dit(device, precision, graphs=None, steps=5):
     for weight in plain.parameters():
         weight += 0.1 * torch.randn_like(weight)
     fused, device = copy.deepcopy(plain).to(device), torch.device(device)
-    fused.denoiser.fuse(precision)
-    freeze(fused.denoiser, precision, False)
+    fused.freeze(precision, True, True)
+    fused.denoiser._kernels = kernels or fused.denoiser._kernels
     fused.graphs, prompts = graphs, [torch.randn(count, 24) for count in (0, 1, 5)]
     ours, theirs = [Past([*each.to(device)]) for each in prompts], [Past([*each]) for each in prompts]
     nothing = torch.zeros(0, 24, device=device)  # as when a recording's words alone are scored
@@ -86,4 +85,4 @@ if __name__ == "__main__":
                 (66, 2, 1) if family == "qwen2" else (3, 2, 1),
                 "vocable.decoding.step_cuda",
             )
-    check_dit("cpu", "fp32", steps=3)
+    check_dit("cpu", "fp32", steps=3, kernels="vocable.diffusion_head.dit_cuda")

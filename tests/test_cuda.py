@@ -200,9 +200,7 @@ def test_the_tuned_step_gives_the_backbones_own_states(device, family, precision
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
 def test_the_fused_dit_in_a_graph_samples_as_the_plain_one(device, precision):
-    if device == "cpu":
-        pytest.skip("test_tuning.py runs these kernels in Triton's interpreter")
-    check_dit(device, precision, Graphs())
+    check_dit(device, precision, None if device == "cpu" else Graphs())
 
 
 @pytest.mark.parametrize("compile", [True, "cached"])

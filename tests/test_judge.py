@@ -2,11 +2,13 @@ import json
 
 import pytest
 import torch
+from transformers.modeling_outputs import BaseModelOutput
 
 from vocable.audio import Audio
 from vocable.errors import VocableError
 from vocable.metrics.error_rate import Errors, count_errors
 from vocable.pretrained.recogniser import Recogniser
+from vocable.pretrained.whisper import Whisper
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +70,18 @@ def test_a_batch_is_heard_as_its_clips_are_alone(judge, clips, capfd):
     assert all(count_errors(text, guess, "en").errors <= 2 for text, guess in zip(texts, heard[::2], strict=True))
     assert torch.equal(torch.get_rng_state(), state)
     assert capfd.readouterr() == ("", "")
+
+
+def test_whisper_writes_what_transformers_generates(clips):
+    whisper, waves = (
+        Whisper("openai/whisper-tiny", "judge", torch.device("cpu")),
+        [each.mono(16000) for each in clips[0]],
+    )
+    with torch.no_grad():
+        heard = whisper.encode(waves)
+        ids = whisper.model.generate(encoder_outputs=BaseModelOutput(heard), language="en", num_beams=1)
+        expected = whisper.tokenizer.batch_decode(ids, skip_special_tokens=True)
+        assert whisper.write(heard, [30, 30], "en") == [text.strip() for text in expected]
 
 
 def test_a_long_clip_is_heard_to_its_end(judge, clips):

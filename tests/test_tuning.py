@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from corpus import DIT, hum, make_backbone
-from step_job import check_step
+from step_job import check_dit, check_step
 from torch import nn
 
 import vocable
@@ -59,6 +59,11 @@ def test_a_frozen_layer_gives_each_row_its_own_result(precision, tolerance, thre
 @pytest.mark.parametrize("family", ["qwen2", "qwen3", "llama"])
 def test_the_tuned_step_gives_the_backbones_own_states(family, threads, tmp_path):
     check_step(tmp_path, family, "cpu", "fp32", lengths=(300, 3, 41))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
+def test_the_fused_dit_samples_as_the_plain_one(precision):
+    check_dit("cpu", precision)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "int8"])

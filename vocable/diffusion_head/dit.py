@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vocable.diffusion_head.flow import time_features
+from vocable.diffusion_head.fused import run_blocks
 from vocable.layers.frozen import freeze_together
 from vocable.layers.linear import Linear
 from vocable.layers.modules import training_flops
@@ -53,11 +54,13 @@ class DiT(nn.Module):
         self.modulation, self.output = _zero(Linear(width, 2 * width)), _zero(Linear(width, frame_width))
         nn.init.normal_(self.frames.weight, std=0.1)
         self._modulations: Callable[[Tensor], Tensor] | None = None  # of all blocks, once they are fused
+        self._kernels = ""
 
     def fuse(self, precision: str) -> None:
-        """Generate with the GPU's kernels from now on."""
+        """Generate with this device's kernels from now on."""
         names = [f"{layer}.modulation" for layer in range(len(self.blocks))]
-        self._modulations = freeze_together(self.blocks, names, precision, False).forward
+        self._modulations = freeze_together(self.blocks, names, precision, True).forward
+        self._kernels = f"vocable.diffusion_head.dit_{self.frames.weight.device.type}"
 
     def forward(self, noisy: Tensor, time: Tensor, condition: Tensor, history: History) -> Tensor:
         """[n, draws, patch * frame width] to the same. `time` and `condition` are [n, draws or 1, width]."""
@@ -139,9 +142,9 @@ class DiT(nn.Module):
 
     def _fused(self, x: Tensor, condition: Tensor, history: History, keys: Tensor | None = None) -> Tensor:
         assert self._modulations
-        run_blocks = import_module("vocable.diffusion_head.dit_cuda").run_blocks
         with torch.cuda.device_of(x):
-            return run_blocks(self.blocks, x, self._modulations(condition.expand(*x.shape[:2], 1, -1)), history, keys)
+            modulation = self._modulations(condition.expand(*x.shape[:2], 1, -1))
+            return run_blocks(import_module(self._kernels), self.blocks, x, modulation, history, keys)
 
     def _read(self, patches: Tensor, places: Tensor, windows: Tensor, kept: Tensor | None = None) -> list[Tensor]:
         """Each layer's table of keys and values, which `windows` index: those `kept`, then those of `patches`."""

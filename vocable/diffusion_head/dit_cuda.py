@@ -1,51 +1,38 @@
-"""The DiT's blocks for generation on a GPU: four products and four kernels each, where the plain twin has forty."""
+"""The kernels of the fused DiT on a GPU, in Triton. Their twins in dit_cpu.py say what they do."""
 # mypy: disable-error-code="no-untyped-def"
-
-from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.nn import functional as F
 
-from vocable.diffusion_head.dit import History
 from vocable.layers.attention_cuda import absorbed, keys_at_once, padded, turned
 
 
-def run_blocks(blocks: Any, x: Tensor, modulation: Tensor, history: History, keys: Tensor | None = None) -> Tensor:
-    """x [n, draws, patch, width] after all blocks. `modulation` is [n, draws, 1, blocks * 6 * width].
+def add_norm(x: Tensor, branch: Tensor | None, gate: Tensor | None, shift: Tensor, scale: Tensor) -> Tensor:
+    result, (patch, width) = torch.empty_like(x, dtype=shift.dtype), x.shape[2:]
+    _add_norm[(x.numel() // width,)](
+        x, branch, gate, shift, scale, result, shift.stride(0), patch, width, padded(width)
+    )
+    return result
 
-    With one draw, `keys` [blocks, n, 2, heads, patch, head width] is filled with its keys and values.
-    """
-    (n, draws, patch, width), heads, kind = x.shape, blocks[0].heads, modulation.dtype
-    x, parts = x.to(torch.float32, copy=True).contiguous(), modulation.view(n * draws, -1, width).unbind(1)
 
-    def add_norm(branch: Tensor | None, gate: Tensor | None, shift: Tensor, scale: Tensor) -> Tensor:
-        result = torch.empty_like(x, dtype=kind)
-        sizes = shift.stride(0), patch, width, padded(width)
-        _add_norm[(n * draws * patch,)](x, branch, gate, shift, scale, result, *sizes)
-        return result
-
-    branch = last_gate = None
-    for layer, block in enumerate(blocks):
-        shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = parts[6 * layer : 6 * layer + 6]
-        qkv, earlier = block.qkv(add_norm(branch, last_gate, shift, scale)), history.keys[layer]
-        attended, own = torch.empty_like(x, dtype=kind), None if keys is None else keys[layer]
-        given = qkv, block.sharpness, *history.rotation, earlier[0], earlier[1], history.absent, attended, own
-        sizes = earlier.shape[3], draws, patch, heads, width // heads, padded(width // heads), padded(draws * patch)
-        _attend[n, heads](*given, *sizes, (width // heads) ** -0.5, keys_at_once(earlier))
-        inner = block.mlp_in(add_norm(block.attention_out(attended), gate, mlp_shift, mlp_scale))
-        branch, last_gate = block.mlp_out(F.gelu(inner, approximate="tanh")), mlp_gate
-    assert branch is not None and last_gate is not None
-    return torch.addcmul(x, branch, last_gate.view(n, draws, 1, width))
+def attend(
+    qkv: Tensor, sharpness: Tensor, cos: Tensor, sin: Tensor, earlier: Tensor, absent: Tensor, kept: Tensor | None
+) -> Tensor:
+    (n, draws, patch), (heads, before, width) = qkv.shape[:3], earlier.shape[2:]
+    result = qkv.new_empty(n, draws, patch, heads * width)
+    given = qkv, sharpness, cos, sin, earlier[0], earlier[1], absent, result, kept
+    sizes = before, draws, patch, heads, width, padded(width), padded(draws * patch)
+    _attend[n, heads](*given, *sizes, width**-0.5, keys_at_once(earlier))
+    return result
 
 
 @triton.jit
 def _add_norm(
     x, branch, gate, shift, scale, result, apart, patch: tl.constexpr, width: tl.constexpr, block: tl.constexpr
 ):
-    """Add the gated branch to a frame of `x`, and give the sum normalised and modulated."""
+    """A program has one frame."""
     columns = tl.arange(0, block)
     own, draw, mask = tl.program_id(0) * width + columns, tl.program_id(0) // patch * apart + columns, columns < width
     total = tl.load(x + own, mask, 0)

@@ -41,7 +41,7 @@ def tune(model: SpeechLM, precision: str, compile: Compile) -> None:
         kernels = compile
     tune_backbone(backbone, precision, kernels)
     if isinstance(head := model.head, FlowHead):
-        head.freeze(precision, kernels)
+        head.freeze(precision, kernels, fused=kernels and compile is True)
         head.graphs = Graphs() if on_gpu and compile else None
     if encoder := model.adapter.encoder:
         freeze(encoder, precision, kernels)

@@ -1,15 +1,16 @@
 """A Whisper model of any size, with its languages, prompts and features."""
 
-import inspect
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoConfig, WhisperFeatureExtractor, WhisperForConditionalGeneration, WhisperTokenizer
 
 from vocable.errors import VocableError
+from vocable.layers.linear import Linear, linear
 from vocable.pretrained.hub import fetching
 from vocable.pretrained.loading import load_model
+from vocable.pretrained.whisper_layers import Decoder
 from vocable.text import base_language, is_spaced
 
 DEFAULT_WHISPER = "openai/whisper-base"
@@ -29,13 +30,14 @@ class Whisper:
             self.tokenizer = WhisperTokenizer.from_pretrained(name)
             self.extractor = WhisperFeatureExtractor.from_pretrained(name)
         self.model = load_model(WhisperForConditionalGeneration, role, name, device)
+        for layer in self.model.modules():
+            if type(layer) is nn.Linear:  # torch's own product is slow on the few rows that write.
+                layer.__class__ = Linear
         self.settings = self.model.generation_config
         self.sample_rate: int = self.extractor.sampling_rate
         self.end_id: int = self.tokenizer.convert_tokens_to_ids("<|endoftext|>")
         # An English-only model has no language tokens, and takes none in its prompt.
         self._languages = getattr(self.settings, "lang_to_id", None) or {}
-        arguments = inspect.signature(self.model.model.decoder.forward).parameters
-        self._cache_argument = "cache" if "cache" in arguments else "past_key_values"  # renamed in transformers 5.27
 
     @property
     def device(self) -> torch.device:
@@ -68,18 +70,18 @@ class Whisper:
         limits = [min(pace * (1 + each), room) for each in seconds]
         rows: list[list[int]] = [[] for _ in seconds]
         live = list(range(len(seconds)))
-        cache = None
-        ids = torch.tensor([prompt] * len(seconds), device=self.device)
+        decoder, ids = (
+            Decoder(self.model.model.decoder, heard),
+            torch.tensor([prompt] * len(seconds), device=self.device),
+        )
+        # Control tokens and timestamps come after the end token.
+        words = self.model.proj_out.weight[: self.end_id + 1]
+        bans = self._bans(self.settings.suppress_tokens)
         while live:
-            output = self.model.model.decoder(
-                ids, encoder_hidden_states=heard, use_cache=True, **{self._cache_argument: cache}
-            )
-            logits = self.model.proj_out(output.last_hidden_state[:, -1])
-            logits[:, self.settings.suppress_tokens or []] = -torch.inf
-            if cache is None:
-                logits[:, self.settings.begin_suppress_tokens or []] = -torch.inf
-            # Control tokens and timestamps come after the end token.
-            ids, cache = logits[:, : self.end_id + 1].argmax(1, keepdim=True), output[self._cache_argument]
+            logits = linear(decoder.step(ids), words) + bans
+            if not rows[live[0]]:
+                logits += self._bans(self.settings.begin_suppress_tokens)
+            ids = logits.max(1, keepdim=True).indices
             going = []
             for place, (row, token) in enumerate(zip(live, ids[:, 0].tolist(), strict=True)):
                 if token != self.end_id:
@@ -88,10 +90,15 @@ class Whisper:
                         going.append(place)
             if going and len(going) < len(live):
                 kept = torch.tensor(going, device=self.device)
-                ids, heard = ids[kept], heard[kept]
-                cache.batch_select_indices(kept)
+                ids = ids[kept]
+                decoder.keep(kept)
             live = [live[place] for place in going]
         return [self.tokenizer.backend_tokenizer.decode(ids).strip() for ids in rows]
+
+    def _bans(self, ids: Sequence[int] | None) -> Tensor:
+        bans = torch.zeros(self.end_id + 1, dtype=torch.float32, device=self.device)
+        bans[[each for each in ids or () if each <= self.end_id]] = -torch.inf
+        return bans
 
 
 def _language_token(language: str) -> str:

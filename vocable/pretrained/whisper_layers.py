@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -10,10 +11,7 @@ def attend(
     attention: Any, x: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, causal: bool = False
 ) -> Tensor:
     """[batch, time, width] in and out."""
-    parts = attention.q_proj(x), attention.k_proj(keys), attention.v_proj(values)
-    query, key, value = (part.unflatten(2, (attention.num_heads, -1)).transpose(1, 2) for part in parts)
-    attended = F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal)
-    return attention.out_proj(attended.transpose(1, 2).flatten(2))
+    return _attend(attention, x, *_keys(attention, keys, values), mask, causal)
 
 
 def self_attend(layer: Any, x: Tensor, causal: bool) -> Tensor:
@@ -23,3 +21,46 @@ def self_attend(layer: Any, x: Tensor, causal: bool) -> Tensor:
 
 def feed_forward(layer: Any, x: Tensor) -> Tensor:
     return x + layer.fc2(F.gelu(layer.fc1(layer.final_layer_norm(x))))
+
+
+class Decoder:
+    """Writing about `heard`, the encoder's output, an id at a time."""
+
+    def __init__(self, decoder: Any, heard: Tensor) -> None:
+        self._decoder, self._length = decoder, 0
+        self._heard = [torch.stack(_keys(layer.encoder_attn, heard, heard)) for layer in decoder.layers]
+        self._written = [keys[:, :, :, :0] for keys in self._heard]
+
+    def step(self, ids: Tensor) -> Tensor:
+        """The state [batch, width] after `ids` [batch, length], of which only the first call may give several."""
+        decoder, start = self._decoder, self._length
+        self._length += ids.shape[1]
+        x = decoder.embed_tokens(ids) + decoder.embed_positions.weight[start : self._length]
+        for number, layer in enumerate(decoder.layers):
+            normed = layer.self_attn_layer_norm(x)
+            own = torch.cat([self._written[number], torch.stack(_keys(layer.self_attn, normed, normed))], 3)
+            x, self._written[number] = x + _attend(layer.self_attn, normed, *own, causal=not start), own
+            x = feed_forward(
+                layer, x + _attend(layer.encoder_attn, layer.encoder_attn_layer_norm(x), *self._heard[number])
+            )
+        return decoder.layer_norm(x[:, -1])
+
+    def keep(self, rows: Tensor) -> None:
+        self._heard, self._written = ([keys[:, rows] for keys in each] for each in (self._heard, self._written))
+
+
+def _keys(attention: Any, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    return _heads(attention, attention.k_proj, keys), _heads(attention, attention.v_proj, values)
+
+
+def _heads(attention: Any, layer: Any, x: Tensor) -> Tensor:
+    return layer(x).unflatten(2, (attention.num_heads, -1)).transpose(1, 2)
+
+
+def _attend(
+    attention: Any, x: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, causal: bool = False
+) -> Tensor:
+    attended = F.scaled_dot_product_attention(
+        _heads(attention, attention.q_proj, x), key, value, mask, is_causal=causal
+    )
+    return attention.out_proj(attended.transpose(1, 2).flatten(2))

@@ -52,8 +52,8 @@ class FlowHead(SpeechHead):
         )
         self.graphs: Graphs | None = None
 
-    def freeze(self, precision: str, kernels: bool) -> None:
-        if kernels and isinstance(self.denoiser, DiT) and self.denoiser.frames.weight.is_cuda:
+    def freeze(self, precision: str, kernels: bool, fused: bool) -> None:
+        if fused and isinstance(self.denoiser, DiT):
             self.denoiser.fuse(precision)
         freeze(self.denoiser, precision, kernels)
 
