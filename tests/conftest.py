@@ -23,10 +23,16 @@ import vocable
 from vocable.cli import main
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.option.loadscopereorder = False
     if "PYTEST_XDIST_WORKER" in os.environ:  # Workers that share cores would spin, each waiting for its own threads.
         os.environ["OMP_NUM_THREADS"] = "1"
         torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest file goes first, or one worker would still be at it when the other has done all the rest."""
+    items.sort(key=lambda item: item.path.name != "test_ranks.py")
 
 
 def pytest_addoption(parser):

@@ -45,6 +45,11 @@ def test_a_store_keeps_each_answer_beside_its_question(pairs, toy_store, tmp_pat
     assert (first.tokens.steps, first.seconds, store.seconds[0]) == pytest.approx((4, 0.32, 0.72))
 
 
+def test_an_answer_that_is_not_aloud_has_the_same_text_and_no_audio(model):
+    spoken, written = (model.answer(hum([1])[0], aloud=aloud) for aloud in (True, False))
+    assert spoken.audio.seconds and (written.text, written.audio) == (spoken.text, None)
+
+
 def test_a_model_learns_to_answer_and_is_scored_from_audio(model, pairs, tmp_path):
     result = vocable.evaluate(model, pairs, out=tmp_path, judge="none")
     assert (result["task"], result["text_accuracy"], result["refused"]) == ("qa", 1, 0)

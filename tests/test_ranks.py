@@ -28,6 +28,7 @@ import vocable
 pytest.importorskip("deepspeed")
 
 STAGES = ["zero1", "zero2", "zero3"]
+SHARDING = STAGES[1:]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "DS_ACCELERATOR": "cpu"}
 
@@ -58,6 +59,8 @@ LAYOUT = {
     "gaussian-lora": {"train.offload": "optimizer"},
 }
 CODEC = {"train.lr": 1e-6}  # Adam turns the rounding of a gradient near zero into a whole step.
+# A step has three crops in four passes, so a rank has one without any.
+HOLITOK = CODEC | {"train.batch_seconds": 0.96, "stages": {"autoencoder": 1, "bottleneck": 1}, "train.steps": 3}
 
 every_stage = pytest.mark.parametrize("stage", STAGES)
 
@@ -80,7 +83,7 @@ def on_two_ranks(jobs, folder):
     """What each rank reported of each job."""
     (plan := folder / "jobs.json").write_text(json.dumps(jobs))
     command = [*TORCHRUN, f"--master-port={free_port()}", Path(__file__).with_name("ranks_job.py"), plan]
-    done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr[-6000:]
     return [json.loads((folder / f"results-{rank}.json").read_text()) for rank in range(2)]
 
@@ -114,7 +117,7 @@ def job(root, toy_store):
 
 
 @pytest.fixture(scope="module")
-def results(root, job, toy_store, train_toy, waves):
+def results(root, job, toy_store, train_toy, waves, teachers):
     """Train everything, and give what each rank reported."""
     gan, steady = {"store": str(root / "train")}, {"decay_share": 0}
     for case in CASES:
@@ -124,8 +127,13 @@ def results(root, job, toy_store, train_toy, waves):
     train_toy(**job("moved", "codes-muon-average", steps=1, **steady))
 
     train_codec(waves, root / "codec", CODEC)
+    train_holitok(waves, teachers, root / "holitok", HOLITOK)
 
     jobs = {}
+    for stage in SHARDING:
+        layout = {"strategy": stage, "accumulation": 2, "activation_checkpointing": stage == "zero2"}
+        options = {"data": str(waves), "teachers": teachers, "out": str(root / f"holitok-{stage}")}
+        jobs[f"holitok-{stage}"] = "holitok", options | {"settings": HOLITOK | {"train": layout}}
     for number, stage in enumerate(STAGES):
         jobs |= {f"{case}-{stage}": ("train", job(f"{case}-{stage}", case, stage)) for case in CASES}
         jobs[f"moved-{stage}"] = "train", job("moved", "codes-muon-average", stage, steps=3 + 2 * number, **steady)
@@ -230,53 +238,47 @@ def test_each_export_speaks_in_a_process_without_deepspeed(root, results):
     subprocess.run([sys.executable, "-c", script, *(root / f"{c}-{s}" for c in CASES for s in STAGES)], check=True)
 
 
-def test_each_stage_of_taste_equals_one_process_with_the_same_codebooks_on_both_ranks(spoken_store, tmp_path):
-    cases = {"zero2": {}, "zero3": {"taste.decoder": "units"}}
+@pytest.fixture(scope="module")
+def word_results(root, spoken_store, word_store, chat_model):
+    """TASTE and TASLM, which need recordings. A step has one clip or two, so a rank may have none."""
     jobs = {}
-    for stage, case in cases.items():
-        settings = CODEC | case | {"train.batch_seconds": 2.4}  # one clip or two, so that a rank may have none
-        train_taste(spoken_store, tmp_path / f"alone-{stage}", settings)
-        options = {"store": str(spoken_store), "out": str(tmp_path / stage)}
-        jobs[stage] = "taste", options | {"settings": settings | {"train.strategy": stage}}
-    first, second = on_two_ranks(jobs, tmp_path)
-    for stage in cases:
-        assert len(first[stage]) == 2 and first[stage] == second[stage]
-        assert_same_weights(tmp_path / stage, tmp_path / f"alone-{stage}", 1e-4)
-        assert_same_metrics(tmp_path / stage, tmp_path / f"alone-{stage}", 1e-3)
-
-
-def test_a_taslm_and_its_distillation_equal_one_process(root, word_store, chat_model, tmp_path):
-    """A step has one clip or two, so a rank may have none, and each head meets both stages."""
-    jobs = {}
+    for stage, case in {"zero2": {}, "zero3": {"taste.decoder": "units"}}.items():
+        settings = CODEC | case | {"train.batch_seconds": 2.4}
+        train_taste(spoken_store, root / f"taste-alone-{stage}", settings)
+        options = {"store": str(spoken_store), "out": str(root / f"taste-{stage}")}
+        jobs[f"taste-{stage}"] = "taste", options | {"settings": settings | {"train.strategy": stage}}
     for head in ("codes", "gaussian"):
         settings = {"head": head, "train.batch_seconds": 2.4, "train.steps": 6}
-        train_taslm(word_store, chat_model, tmp_path / head, settings)
-        for stage in ("zero2", "zero3"):
+        train_taslm(word_store, chat_model, root / f"taslm-{head}", settings)
+        for stage in SHARDING:
             layout = {"train.strategy": stage, "train.deepspeed": str(root / "zero.json")}
             layout["train.activation_checkpointing"] = head == "codes"
-            options = {"store": str(word_store), "backbone": chat_model, "out": str(tmp_path / f"{head}-{stage}")}
-            jobs[f"{head}-{stage}"] = "taslm", options | {"settings": settings | layout}
-    assert all(report["distillation"] > 0 for report in on_two_ranks(jobs, tmp_path)[0].values())
-    for name in jobs:
-        assert_same_weights(tmp_path / name, tmp_path / name.partition("-")[0], 1e-5)
-        assert_same_metrics(tmp_path / name, tmp_path / name.partition("-")[0], 1e-5)
+            options = {"store": str(word_store), "backbone": chat_model, "out": str(root / f"taslm-{head}-{stage}")}
+            jobs[f"taslm-{head}-{stage}"] = "taslm", options | {"settings": settings | layout}
+    return on_two_ranks(jobs, root)
 
 
-def test_each_stage_of_holitok_equals_one_process(root, waves, teachers, tmp_path):
-    """A step has three crops in four passes, so a rank has one without any."""
-    settings, jobs = (
-        CODEC | {"train.batch_seconds": 0.96, "stages": {"autoencoder": 1, "bottleneck": 1}, "train.steps": 3},
-        {},
-    )
-    train_holitok(waves, teachers, tmp_path / "alone", settings)
-    for stage in ("zero2", "zero3"):
-        layout = {"strategy": stage, "accumulation": 2, "activation_checkpointing": stage == "zero2"}
-        options = {"data": str(waves), "teachers": teachers, "out": str(tmp_path / stage)}
-        jobs[stage] = "holitok", options | {"settings": settings | {"train": layout}}
-    assert all(report["supervision"] > 0 for report in on_two_ranks(jobs, tmp_path)[0].values())
-    for stage in jobs:
-        assert_same_weights(tmp_path / stage, tmp_path / "alone", 1e-5)
-        assert_same_metrics(tmp_path / stage, tmp_path / "alone", 1e-3)
+@pytest.mark.parametrize("stage", SHARDING)
+def test_each_stage_of_taste_equals_one_process_with_the_same_codebooks_on_both_ranks(root, word_results, stage):
+    first, second = (rank[f"taste-{stage}"] for rank in word_results)
+    assert len(first) == 2 and first == second
+    assert_same_weights(root / f"taste-{stage}", root / f"taste-alone-{stage}", 1e-4)
+    assert_same_metrics(root / f"taste-{stage}", root / f"taste-alone-{stage}", 1e-3)
+
+
+@pytest.mark.parametrize("stage", SHARDING)
+@pytest.mark.parametrize("name", ["taslm-codes", "taslm-gaussian"])
+def test_a_taslm_and_its_distillation_equal_one_process(root, word_results, name, stage):
+    assert word_results[0][f"{name}-{stage}"]["distillation"] > 0
+    assert_same_weights(root / f"{name}-{stage}", root / name, 1e-5)
+    assert_same_metrics(root / f"{name}-{stage}", root / name, 1e-5)
+
+
+@pytest.mark.parametrize("stage", SHARDING)
+def test_each_stage_of_holitok_equals_one_process(root, results, stage):
+    assert results[0][f"holitok-{stage}"]["supervision"] > 0
+    assert_same_weights(root / f"holitok-{stage}", root / "holitok", 1e-5)
+    assert_same_metrics(root / f"holitok-{stage}", root / "holitok", 1e-3)
 
 
 def test_the_deepspeed_launcher_runs_the_command_line(root, job, results):

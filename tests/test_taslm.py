@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -352,6 +353,8 @@ def test_from_the_command_line(cli, runs, emb, rows, monkeypatch):
     dictate(emb, monkeypatch, "It is there.")
     answer = result("answer", "--out", "a.wav")
     assert (answer["text"], answer["seconds"]) == ("It is there.", pytest.approx(Audio.load("a.wav").seconds))
+    with patch.object(type(emb.tokenizer), "decode", None):  # Without --out, nothing is spoken.
+        assert result("answer")["text"] == answer["text"]
     assert result("continue", "--out", "c.wav", "--words", 2, "--with-prompt")["text"] == "It is there."
 
 

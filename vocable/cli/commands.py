@@ -14,6 +14,7 @@ from vocable.cli.options import (
     AudioOut,
     Data,
     Device,
+    Either,
     Json,
     Language,
     Precision,
@@ -170,7 +171,7 @@ def edit(
     resynthesize: Annotated[bool, Option("--resynthesize", help="Speak all of it anew.")] = False,
     seed: Seed = 0,
     device: Device = None,
-    precision: Precision = "fp32",
+    precision: Either = "fp32",
     as_json: Json = False,
 ) -> None:
     """Edit a recording like text. With no edit asked for, print its numbered words."""
@@ -202,7 +203,7 @@ def evaluate(
     levels: Annotated[int | None, Option(help="Score only this many of a tokenizer's first codebooks.")] = None,
     seed: Seed = 0,
     device: Device = None,
-    precision: Precision = "fp32",
+    precision: Either = "fp32",
     as_json: Json = False,
 ) -> None:
     """Measure a model's error rate or accuracy, or a tokenizer's quality, phonetic content and speed."""

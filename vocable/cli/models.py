@@ -116,7 +116,8 @@ def answer(
     loaded = _load(model, device, precision)
     if out and "qa" in loaded.tasks and not loaded.speaks_answers:
         raise vocable.VocableError("This model has only learnt to write its answers. Leave out --out.")
-    given = loaded.answer(audio, voice, seed, system=system, max_tokens=max_tokens, temperature=temperature)
+    options: dict[str, Any] = {"system": system, "max_tokens": max_tokens, "temperature": temperature}
+    given = loaded.answer(audio, voice, seed, aloud=bool(out), **options)
     if given.stop_reason == "length":
         print("The answer was cut short. --max-tokens allows a longer one.", file=sys.stderr)
     result: dict[str, Any] = {"question": given.question, "text": given.text, "stop_reason": given.stop_reason}

@@ -20,6 +20,7 @@ Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Temperature = Annotated[float | None, Option(help="How much the speech varies. By default the head's own.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default CUDA if there is one.")]
 Precision = Annotated[str, Option(help="fp32 or bf16.")]
+Either = Annotated[str, Option(help="fp32 or bf16, or for a model int8.")]
 Weights = Annotated[str, Option(help="fp32, or for speed bf16 or int8.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 

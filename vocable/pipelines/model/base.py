@@ -167,18 +167,29 @@ class Model(ABC):
         return self._transcribed(self._pieces(self.hear(audio, any_length=True)), _PIECES_AT_ONCE)
 
     @overload
-    def answer(self, question: Clip, voice: Clip | None = None, seed: int = 0, **options: Unpack[Asking]) -> Answer: ...  # type: ignore[overload-overlap]
+    def answer(  # type: ignore[overload-overlap]
+        self, question: Clip, voice: Clip | None = None, seed: int = 0, *, aloud: bool = True, **options: Unpack[Asking]
+    ) -> Answer: ...
     @overload
     def answer(
-        self, question: Sequence[Clip], voice: Clip | None = None, seed: int = 0, **options: Unpack[Asking]
+        self,
+        question: Sequence[Clip],
+        voice: Clip | None = None,
+        seed: int = 0,
+        *,
+        aloud: bool = True,
+        **options: Unpack[Asking],
     ) -> list[Answer]: ...
     def answer(
-        self, question: Clip | Sequence[Clip], voice: Clip | None = None, seed: int = 0, **options: Unpack[Asking]
+        self, question: Any, voice: Clip | None = None, seed: int = 0, *, aloud: bool = True, **options: Unpack[Asking]
     ) -> Answer | list[Answer]:
-        """Answer a spoken question, or each in a list, in the model's own voice or in `voice`."""
+        """Answer a spoken question, or each in a list, in the model's own voice or in `voice`.
+
+        If not `aloud`, the same text comes sooner, without audio.
+        """
         self.check_task("qa")
-        asking = self._asking(**options)
-        return _like(question, self._answer([*map(self.listen, _listed(question))], self._voice(voice), seed, *asking))
+        asking, heard = self._asking(**options), [*map(self.listen, _listed(question))]
+        return _like(question, self._answer(heard, self._voice(voice), seed, aloud, *asking))
 
     def stream_answer(
         self, question: Clip, voice: Clip | None = None, seed: int = 0, **options: Unpack[Asking]
@@ -298,7 +309,14 @@ class Model(ABC):
 
     @abstractmethod
     def _answer(
-        self, heard: list[Tokens], voice: Any, seed: int, around: Conversation, limit: int, temperature: Any
+        self,
+        heard: list[Tokens],
+        voice: Any,
+        seed: int,
+        aloud: bool,
+        around: Conversation,
+        limit: int,
+        temperature: Any,
     ) -> list[Answer]: ...
 
     @abstractmethod

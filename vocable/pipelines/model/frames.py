@@ -47,9 +47,18 @@ class FrameModel(FrameSpeaker):
         return [self.vocabulary.decode(output.ids) for output in outputs]
 
     def _answer(
-        self, heard: list[Tokens], voice: Tokens | None, seed: int, around: Conversation, limit: int, temperature: Any
+        self,
+        heard: list[Tokens],
+        voice: Tokens | None,
+        seed: int,
+        aloud: bool,
+        around: Conversation,
+        limit: int,
+        temperature: Any,
     ) -> list[Answer]:
         written = self._write_answers(heard, voice, around, limit)
+        if not aloud:
+            return [replace(answer, audio=None) for answer, _ in written]
         scripts = [script for _, script in written if script]
         outputs = self.generate(scripts, seed, temperature)
         spoken = zip(self._decoded(outputs), (output.stop_reason for output in outputs), strict=True)

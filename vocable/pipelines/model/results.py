@@ -26,7 +26,7 @@ class Speech(Audio):
 
 @dataclass(frozen=True)
 class Answer:
-    """`question` is the transcript, if the model can make one. There is no `audio` if it has only learnt to write."""
+    """`question` is the transcript, if the model can make one. An answer that is only written has no `audio`."""
 
     question: str | None
     text: str

@@ -114,10 +114,18 @@ class WordModel(Model):
         return [join_words(tokens.words or (), self._language) for tokens in heard]
 
     def _answer(
-        self, heard: list[Tokens], voice: Tensor | None, seed: int, around: Conversation, limit: int, temperature: Any
+        self,
+        heard: list[Tokens],
+        voice: Tensor | None,
+        seed: int,
+        aloud: bool,
+        around: Conversation,
+        limit: int,
+        temperature: Any,
     ) -> list[Answer]:
         outputs = self.generate([self._question(tokens, around, limit) for tokens in heard], seed, temperature)
-        answers = zip(self._transcribe(heard), outputs, self._decoded(outputs, [voice] * len(heard)), strict=True)
+        sounds = self._decoded(outputs, [voice] * len(heard)) if aloud else [None] * len(heard)
+        answers = zip(self._transcribe(heard), outputs, sounds, strict=True)
         return [Answer(asked, "".join(out.words).strip(), sound, out.stop_reason) for asked, out, sound in answers]
 
     def _stream_answer(
