@@ -19,7 +19,7 @@ import vocable
 from vocable import Audio
 from vocable.data.augment import stretched
 from vocable.data.manifest import Utterance, read_manifest
-from vocable.metrics.error_rate import ErrorRates, count_errors
+from vocable.metrics.error_rate import count_errors
 from vocable.pretrained.aligner import load_aligner
 from vocable.pretrained.recogniser import Recogniser
 from vocable.text import split_words
@@ -46,12 +46,13 @@ class Trial:
         bare = [replace(each, codes=torch.full_like(each.codes, WITHHELD)) for each in tokens]
         true = np.concatenate([np.diff(each.word_times)[:, 0] for each in tokens])  # the same aligner's
         for name, given in {"with codes": tokens, "text only": bare}.items():
-            sounds, rates = self.taste.decode(given), ErrorRates()
+            sounds, rate = self.taste.decode(given), ""
             found = np.concatenate([self.durations(sound, row.text) for sound, row in zip(sounds, rows, strict=True)])
             if given is tokens:
-                for row, heard in zip(rows, self.judge.transcribe(sounds, "en"), strict=True):
-                    rates.add(count_errors(row.text, heard, "en"))
-            print(f"{name}: mean duration error {1000 * np.abs(found - true).mean():.1f} ms", rates.rates(), flush=True)
+                pairs = zip(rows, self.judge.transcribe(sounds, "en"), strict=True)
+                counts = [count_errors(row.text, heard, "en") for row, heard in pairs]
+                rate = f"WER {sum(each.errors for each in counts) / sum(each.length for each in counts):.1%}"
+            print(f"{name}: mean duration error {1000 * np.abs(found - true).mean():.1f} ms", rate, flush=True)
 
     def donors(self) -> None:
         rows = self.rows[: self.options.donors]

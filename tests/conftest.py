@@ -1,7 +1,9 @@
 import os
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
+import own_parts
 import pytest
 import torch
 from corpus import (
@@ -21,6 +23,8 @@ from past_files import make_past
 
 import vocable
 from vocable.cli import main
+from vocable.pipelines.evaluate import judges
+from vocable.plugins import allow_typed
 
 
 def pytest_configure(config):
@@ -37,6 +41,16 @@ def pytest_collection_modifyitems(items):
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cuda", help="where test_cuda.py runs; 'cpu' rehearses it")
+    for part in ("tokenizer", "head"):
+        parser.addoption(f"--{part}", help=f"py:module.Class, to test only that {part} for the invariants")
+
+
+def pytest_generate_tests(metafunc):
+    """Each tokenizer and head inherits the tests of its file."""
+    for part, known in (("tokenizer", "TOKENIZERS"), ("head", "HEADS")):
+        if f"{part}_name" in metafunc.fixturenames:
+            allow_typed([own := metafunc.config.getoption(f"--{part}") or ""])
+            metafunc.parametrize(f"{part}_name", [own] if own else getattr(metafunc.module, known), scope="module")
 
 
 @pytest.fixture(scope="session")
@@ -45,6 +59,13 @@ def device(request):
     if name != "cpu" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     return name
+
+
+@pytest.fixture(scope="session", autouse=True)
+def few_judges():
+    """The judges of sound are slow, and have tests of their own that name them."""
+    with patch.dict(judges.DEFAULTS, dict.fromkeys(("speaker", "emotion", "mos", "visqol"), "none")):
+        yield
 
 
 @pytest.fixture
@@ -73,6 +94,12 @@ def speech():
 @pytest.fixture(scope="session")
 def mimi():
     return vocable.load_tokenizer("mimi", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def encodec(tmp_path_factory):
+    with patch.object(own_parts.SmallEncodec, "source", own_parts.make_encodec(tmp_path_factory.mktemp("encodec"))):
+        yield vocable.load_tokenizer("py:own_parts.SmallEncodec", "cpu")
 
 
 @pytest.fixture(scope="session")

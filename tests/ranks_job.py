@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
-from corpus import train_codec, train_holitok, train_micro, train_taslm, train_taste
+import own_parts
+from corpus import MICRO, train_codec, train_holitok, train_micro, train_taslm, train_taste
 from toy_gan import train_gan
 
 import vocable
@@ -49,6 +50,11 @@ def taste(**options):
     return seen
 
 
+def compare(data, out, test, tokenizer, strategy):
+    options = {"tokenizers": [tokenizer, f"{tokenizer}:codes"], "overrides": MICRO | {"train.strategy": strategy}}
+    return vocable.compare("tiny", data, out, test=test, **options, judge=own_parts.HUM_JUDGE, device="cpu")
+
+
 JOBS = {
     "train": train,
     "gan": train_gan,
@@ -57,6 +63,7 @@ JOBS = {
     "taslm": train_taslm,
     "holitok": train_holitok,
     "prepare": prepare,
+    "compare": compare,
 }
 
 if __name__ == "__main__":

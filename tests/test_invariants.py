@@ -38,9 +38,9 @@ TEXTS = ["red", "one café red one", "21 café", "red red 21 one café one"]
 every_layout = pytest.mark.parametrize("layout", FRAME_LAYOUTS)
 
 
-@pytest.fixture(scope="module", params=HEADS)
-def settings(request):
-    return EVERY_LAYOUT | HEADS[request.param]
+@pytest.fixture(scope="module")
+def settings(head_name):
+    return EVERY_LAYOUT | HEADS.get(head_name, {"head": head_name})
 
 
 @pytest.fixture(scope="module")

@@ -111,6 +111,7 @@ def test_evaluation_keeps_its_input_and_its_last_result(model, manifest, tmp_pat
 def test_evaluation_prompts_with_another_clip_of_the_speaker(model, manifest, monkeypatch):
     asked = []
     monkeypatch.setattr(model, "speak", lambda texts, voices, *_, **__: asked.extend(voices) or sys.exit())
+    monkeypatch.setattr(model, "voice", lambda recording, *_: recording)
     with pytest.raises(SystemExit):
         vocable.evaluate(model, manifest, "tts")
     numbers = [int(voice.stem) for voice in asked]

@@ -149,6 +149,8 @@ def results(root, job, toy_store, train_toy, waves, teachers):
             {"data": str(waves), "out": str(root / f"codec-{stage}"), "settings": CODEC | layout},
         )
     jobs["offloaded"] = "train", job("offloaded", "codes-muon-average", "zero3", offload="all", workers=2)
+    comparison = {"data": str(root / "train.jsonl"), "test": str(root / "valid.jsonl"), "out": str(root / "compared")}
+    jobs["compared"] = "compare", comparison | {"tokenizer": toy_store.index.tokenizer, "strategy": "zero2"}
     jobs["single"] = "train", job("single", "flow-adamw")
     jobs["changed"] = "train", job("flow-adamw-zero1", "flow-adamw", "zero2", lr=0.5)
     for name, data in (("prepared", "train"), ("prepared-again", "train"), ("broken", "broken")):
@@ -228,6 +230,12 @@ def test_ranks_share_the_work_of_prepare_and_skip_what_is_done(root, results):
     for one, other in zip(whole, shared, strict=True):
         assert one.id == other.id
         assert torch.equal(one.tokens.codes, other.tokens.codes)
+
+
+def test_ranks_train_each_system_of_a_comparison_together_and_share_out_its_scores(root, results):
+    first, second = (rank["compared"] for rank in results)
+    assert first == second == json.loads((root / "compared/comparison.json").read_text())
+    assert [(system["head"], system["tts_wer_items"]) for system in first["systems"]] == [("flow", 1), ("codes", 1)]
 
 
 def test_each_export_speaks_in_a_process_without_deepspeed(root, results):

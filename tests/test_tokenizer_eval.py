@@ -1,16 +1,20 @@
 import json
 import math
+import re
+import shutil
 import sys
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
-from corpus import RATE, hum, read_rows, write_manifest
+from corpus import RATE, hum, make_corpus, read_rows, write_manifest
 
 import vocable
 from vocable import VocableError
 from vocable.cli import main
+from vocable.metrics import probe
 from vocable.metrics.abx import abx
 from vocable.metrics.dtw import angular_dtw
 from vocable.metrics.pesq import pesq_narrow_raw, pesq_wide
@@ -19,10 +23,12 @@ from vocable.metrics.si_snr import si_snr, si_snr_windowed
 from vocable.metrics.stoi import stoi
 from vocable.metrics.triphones import Triphone, TriphoneSample, cut_triphones
 from vocable.metrics.unscorable import Unscorable
-from vocable.pipelines import evaluate_tokenizer, names
+from vocable.pipelines import names
+from vocable.pipelines.evaluate import round_trip
 from vocable.tokenizers.base import Encoded, Tokenizer, TokenizerSpec
 
-PROSODY = {"duration_error", "pitch_correlation"}
+PROSODY = {"duration_error", "duration_consistency", "pitch_correlation"}
+OTHERS = {"visqol", "mos", "speaker_similarity", "emotion_similarity", "probe_wer"}
 WAVE_METRICS = {"si_snr", "si_snr_windowed", "pesq_wide", "pesq_narrow_raw", "stoi"}
 
 
@@ -72,7 +78,7 @@ def deaf_judge(monkeypatch):
                 for audio in audios
             ]
 
-    monkeypatch.setattr("vocable.pipelines.tokenizer_judge.Recogniser", Recogniser)
+    monkeypatch.setattr("vocable.pretrained.recogniser.Recogniser", Recogniser)
 
 
 def bursts(seconds):
@@ -167,13 +173,13 @@ def test_abx_tells_the_phone_from_the_speaker():
     # Each speaker keeps the phones apart, but the second says each as the first says the other.
     cells = [("one", "a", 0), ("one", "b", 90), ("two", "a", 90), ("two", "b", 0)] * 2
     items = [triphone(number, who, phone, angle + number) for number, (who, phone, angle) in enumerate(cells)]
-    assert (abx(items, across=False)[0], abx(items, across=True)[0]) == (0, 1)
-    assert abx([replace(item, latents=np.ones((2, 3))) for item in items], across=False)[0] == 0.5
+    assert (abx(items, across=False)[0], abx(items, across=True)[0]) == ([0, 0], [1, 1])
+    assert abx([replace(item, latents=np.ones((2, 3))) for item in items], across=False)[0] == [0.5, 0.5]
 
 
 def test_abx_never_compares_an_item_with_itself_or_across_contexts():
     items = [triphone(0, "one", "a", 0), triphone(1, "one", "a", 60), triphone(2, "one", "b", -10)]
-    assert abx(items, across=False) == (0.5, 2)
+    assert abx(items, across=False) == ([0.5], 2)
     with pytest.raises(Unscorable, match="No triphone"):
         abx([*items[:2], replace(items[2], context=("x", "y"))], across=False)
 
@@ -208,10 +214,11 @@ def test_the_command_scores_a_tokenizer(past, labelled, deaf_judge, tmp_path, mo
     result = json.loads(run("--levels", "2", "--out", str(tmp_path), "--device", "cpu", "--json"))
     assert result == json.loads((tmp_path / "evaluation.json").read_text())
     assert result.keys() >= WAVE_METRICS | {"pnmi", "pnmi_shuffled", "abx_within", "abx_across"}
-    assert (result["left_out"].keys(), result["skipped"]) == (
-        {"pitch_correlation"},
-        {},
-    )  # Random weights have no pitch.
+    assert result["left_out"].keys() == OTHERS | {"pitch_correlation"}  # Random weights have no pitch.
+    assert not result["skipped"]
+    for name in (*WAVE_METRICS, "wer", "pnmi", "abx_across", "duration_error"):
+        low, high = result[f"{name}_interval"]
+        assert low - 1e-9 <= result[name] <= high + 1e-9 and result[f"{name}_items"] == (2 if "abx" in name else 8)
     assert (result["wer"], result["wer_original"]) == (1, 1 / 3)
     assert result["bit_rate"] == 2 * 50 * math.log2(past.spec.codebook_size)
     assert min(result["encode_speed"], result["decode_speed"]) > 0
@@ -220,17 +227,19 @@ def test_the_command_scores_a_tokenizer(past, labelled, deaf_judge, tmp_path, mo
     codes = torch.cat([each.codes for each in tokens])
     assert result["codebook_use"] == [len(level.unique()) / past.spec.codebook_size for level in codes.T[:2]]
     rows = read_rows(tmp_path / "utterances.jsonl")
-    assert np.mean([row["stoi"] for row in rows]) == pytest.approx(result["stoi"])
+    assert np.mean([row["scores"]["stoi"][0] for row in rows]) == pytest.approx(result["stoi"])
     wanted = past.decode(replace(tokens[3], codes=tokens[3].codes[:, :2])).samples.clamp(-1, 1)
     torch.testing.assert_close(vocable.Audio.load(tmp_path / rows[3]["audio"]).samples, wanted, atol=1e-4, rtol=0)
-    assert "left out wer, duration_error, pitch_correlation: The judge is turned off." in run("--judge", "none")
+    assert re.search(
+        r"stoi: \S+ \(\S+ to \S+, n=8\)\n.* wer, wer_original: The judge is turned", run("--judge", "none"), re.S
+    )
 
 
 def test_a_tokenizer_without_codes_in_chunks_of_any_size(labelled, monkeypatch):
     result = vocable.evaluate(Lossless(), labelled, judge="none")
     assert (result["si_snr"], result["stoi"], result["abx_within"]) == pytest.approx((100, 1, 0))
-    assert result["left_out"].keys() == PROSODY | {"wer", "pnmi", "codebook_use", "bit_rate"}
-    monkeypatch.setattr(evaluate_tokenizer, "_CHUNK_SECONDS", 2)
+    assert result["left_out"].keys() == PROSODY | OTHERS | {"wer", "wer_original", "pnmi", "codebook_use", "bit_rate"}
+    monkeypatch.setattr(round_trip, "_CHUNK_SECONDS", 2)
     chunked = vocable.evaluate(Lossless(), labelled, judge="none")
     assert all(chunked[key] == value for key, value in result.items() if not key.endswith("_speed"))
 
@@ -249,7 +258,7 @@ def test_what_the_data_cannot_support_is_counted_or_named(past, labelled, deaf_j
     assert result["skipped"]["pesq_wide"]["The recording is shorter than 0.25 s."] == 1
     assert result["skipped"]["wer"] == {"The row has no 'text'.": 3}
     assert "past the end" in next(iter(result["skipped"]["pnmi"]))
-    assert result["left_out"].keys() == {"abx_within", "abx_across", "pitch_correlation"}
+    assert result["left_out"].keys() == OTHERS | {"abx_within", "abx_across", "pitch_correlation"}
 
 
 def test_without_pesq_the_rest_is_scored(labelled, monkeypatch):
@@ -262,7 +271,12 @@ def test_without_pesq_the_rest_is_scored(labelled, monkeypatch):
 def test_a_store_gives_what_needs_no_recording(past, causal_past, labelled, deaf_judge, tmp_path):
     store = vocable.prepare(labelled, past, tmp_path / "store", align=False)
     result = vocable.evaluate(past, store.folder)
-    assert result["left_out"].keys() == WAVE_METRICS | PROSODY | {"wer_original", "pnmi", "abx", "encode_speed"}
+    assert result["left_out"].keys() == WAVE_METRICS | PROSODY | OTHERS | {
+        "wer_original",
+        "pnmi",
+        "abx",
+        "encode_speed",
+    }
     assert result.keys() >= {"wer", "codebook_use", "bit_rate", "decode_speed"}
     with pytest.raises(VocableError, match="another tokenizer"):
         vocable.evaluate(causal_past, store.folder)
@@ -296,3 +310,41 @@ def test_names_of_tokenizers_and_of_models(tmp_path, monkeypatch):
     assert not any(map(names.is_tokenizer, [tmp_path, "someone/model"]))
     (tmp_path / "config.json").touch()
     assert all(map(names.is_tokenizer, [tmp_path, "someone/codec", "mimi", "slprl/PAST", "mine.th"]))
+
+
+def test_a_silent_resynthesis_gets_the_worst_scores(labelled, monkeypatch):
+    monkeypatch.setattr(Lossless, "decode_padded", lambda self, latents, lengths: 0 * latents.flatten(1))
+    result = vocable.evaluate(Lossless(), labelled, judge=["none", "speaker=py:own_parts.Spectrum"])
+    assert [result[name] for name in ("si_snr", "pesq_wide", "stoi", "speaker_similarity")] == [-100, 1, 0, 0]
+    assert not result["skipped"]
+
+
+def test_a_finished_evaluation_decodes_nothing_until_a_recording_changes(past, labelled, tmp_path):
+    shutil.copy(read_rows(labelled)[0]["audio"], tmp_path / "own.wav")
+    data = write_manifest(
+        tmp_path / "m.jsonl", [*read_rows(labelled)[1:], read_rows(labelled)[0] | {"audio": "own.wav"}]
+    )
+    first = vocable.evaluate(past, data, out=tmp_path / "out", judge="none")
+    with patch.object(past, "decode", None):
+        assert vocable.evaluate(past, data, out=tmp_path / "out", judge="none") == first
+    hum([3, 3, 3])[0].save(tmp_path / "own.wav")
+    assert vocable.evaluate(past, data, out=tmp_path / "out", judge="none")["stoi"] != first["stoi"]
+
+
+def test_the_probe_learns_words_from_tokens_that_hold_them_and_not_from_others(manifest, tmp_path, monkeypatch):
+    class Spectra(Lossless):
+        gain = 1
+
+        def forward(self, wave, lengths=None):
+            _, frames, steps = super().forward(wave, lengths)
+            return Encoded(None, self.gain * torch.fft.fft(frames).abs().sqrt(), steps)
+
+    monkeypatch.setattr(probe, "_WIDTH", 32)
+    monkeypatch.setattr(probe, "_LEARNING_RATE", 0.03)
+    monkeypatch.setattr(probe, "_STEPS", (200, 200))
+    test = make_corpus(tmp_path, clips=4, seed=1)
+    clear = vocable.evaluate(Spectra(), test, judge="none", probe=manifest)["probe_cer"]
+    Spectra.gain = 0
+    assert clear < 0.25 < vocable.evaluate(Spectra(), test, judge="none", probe=manifest)["probe_cer"]
+    with pytest.raises(VocableError, match="learnt from"):
+        vocable.evaluate(Spectra(), manifest, probe=manifest)

@@ -15,11 +15,13 @@ from vocable.tokenizers import TokenizerSpec, load_tokenizer
 
 # Names of fixtures. A tokenizer listed here inherits every test that takes `tokenizer`.
 TOKENIZERS = ["mimi", "past", "causal_past", "trained_past", "streaming_past", "holitok", "trained_holitok"]
+TOKENIZERS += ["encodec"]
 
 
-@pytest.fixture(scope="module", params=TOKENIZERS)
-def tokenizer(request):
-    return request.getfixturevalue(request.param)
+@pytest.fixture(scope="module")
+def tokenizer(tokenizer_name, request):
+    known = tokenizer_name in TOKENIZERS
+    return request.getfixturevalue(tokenizer_name) if known else load_tokenizer(tokenizer_name, "cpu")
 
 
 @pytest.fixture(scope="module")

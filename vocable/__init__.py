@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from vocable.audio import Audio
     from vocable.data.store import Store
     from vocable.errors import VocableError
+    from vocable.pipelines.compare import compare
     from vocable.pipelines.demo import demo
     from vocable.pipelines.edit import edit
     from vocable.pipelines.evaluate import evaluate
@@ -23,6 +24,7 @@ __all__ = [
     "Store",
     "Tokens",
     "VocableError",
+    "compare",
     "demo",
     "edit",
     "evaluate",

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from vocable.errors import VocableError, unknown
+from vocable.plugins import is_plugin
 
 
 def bounded[T](default: T, low: float, high: float = math.inf) -> T:
@@ -19,9 +20,9 @@ def bounded[T](default: T, low: float, high: float = math.inf) -> T:
     return dataclasses.field(default=default, metadata={"range": (low, high)})
 
 
-def choice(default: str, *others: str) -> str:
-    """A field that must be one of the given names."""
-    return dataclasses.field(default=default, metadata={"choices": (default, *others)})
+def choice(default: str, *others: str, plugins: bool = False) -> str:
+    """A field that must be one of the given names, or with `plugins` may name a class."""
+    return dataclasses.field(default=default, metadata={"choices": (default, *others), "plugins": plugins})
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -96,7 +97,7 @@ def _assign(config: Any, key: str, value: Any, field: dataclasses.Field[Any]) ->
         raise VocableError(f"{key} is '{value}', but settings are taken literally. Write the value itself.")
     if isinstance(value, bool) and not isinstance(field.default, bool):
         raise VocableError(f"{key} cannot be {value}. If that was a word such as 'no', put it in quotes.")
-    if choices := field.metadata.get("choices"):
+    if (choices := field.metadata.get("choices")) and not (field.metadata["plugins"] and is_plugin(value)):
         value = str(value).lower()
         if value not in choices:
             raise unknown(key, value, choices)

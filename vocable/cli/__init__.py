@@ -7,6 +7,7 @@ import sys
 from vocable.cli.commands import app
 from vocable.errors import VocableError
 from vocable.launcher import is_first_rank
+from vocable.plugins import allow_typed
 
 
 def main() -> None:
@@ -17,6 +18,7 @@ def main() -> None:
     arguments = sys.argv[1:]
     if arguments and arguments[0].startswith("--local_rank="):  # The `deepspeed` launcher adds it, beside LOCAL_RANK.
         del arguments[0]
+    allow_typed(arguments)
     try:
         app(arguments, prog_name="vocable")
     except VocableError as error:

@@ -1,6 +1,5 @@
 """The commands. Each reaches its pipeline through `vocable`, which imports it only then."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,10 +8,9 @@ import typer
 from typer import Argument, Option
 
 import vocable
-from vocable.cli import models
+from vocable.cli import models, scores
 from vocable.cli.options import (
     AudioOut,
-    Data,
     Device,
     Either,
     Json,
@@ -22,7 +20,6 @@ from vocable.cli.options import (
     Tokenizer,
     check_audio_out,
     check_tokens_out,
-    plain,
     show,
 )
 from vocable.cli.serve import serve
@@ -192,31 +189,8 @@ def edit(
     show(result, as_json, "\n".join(lines) or "No word was changed.")
 
 
-@app.command("eval")
-def evaluate(
-    target: Annotated[str, Argument(help="A model or a tokenizer.")],
-    data: Data,
-    task: Annotated[str | None, Option(help="A model's: tts, asr or qa. By default the first that it can do.")] = None,
-    out: Annotated[Path | None, Option(help="A folder for each utterance's result and speech.")] = None,
-    language: Language = None,
-    judge: Annotated[str | None, Option(help="A Whisper to listen, or 'none'. By default whisper-base.")] = None,
-    levels: Annotated[int | None, Option(help="Score only this many of a tokenizer's first codebooks.")] = None,
-    seed: Seed = 0,
-    device: Device = None,
-    precision: Either = "fp32",
-    as_json: Json = False,
-) -> None:
-    """Measure a model's error rate or accuracy, or a tokenizer's quality, phonetic content and speed."""
-    options: dict[str, Any] = {
-        "language": language,
-        "judge": judge,
-        "levels": levels,
-        "seed": seed,
-        "device": device,
-        "precision": precision,
-    }
-    result = vocable.evaluate(target, data, task, out, **options)
-    show(result, as_json, _scores(result))
+app.command("eval")(scores.evaluate)
+app.command()(scores.compare)
 
 
 @app.command()
@@ -227,15 +201,3 @@ def info(
 ) -> None:
     """Describe something, or this installation."""
     show(vocable.info(target, language), as_json)
-
-
-def _scores(result: dict[str, Any]) -> str:
-    """The figures, then a line for each reason why some are missing or cover only part of the data."""
-    lines = [f"{key}: {plain(value)}" for key, value in result.items() if key not in ("skipped", "left_out")]
-    notes = defaultdict(list)
-    for metric, reasons in result.get("skipped", {}).items():
-        for reason, count in reasons.items():
-            notes[f"skipped {count} of {result['utterances']} for", reason].append(metric)
-    for metric, reason in result.get("left_out", {}).items():
-        notes["left out", reason].append(metric)
-    return "\n".join(lines + [f"{what} {plain(metrics)}: {reason}" for (what, reason), metrics in notes.items()])

@@ -11,7 +11,6 @@ from vocable.files import check_not_input
 from vocable.launcher import is_first_rank
 
 Model = Annotated[str, Argument(help="A run folder or a Hub id.")]
-Data = Annotated[Path, Option(help="A JSON Lines manifest or a store.")]
 Tokenizer = Annotated[str, Option(help="A name such as mimi or past, a Hub id, a checkpoint or a run folder.")]
 AudioOut = Annotated[Path, Option(help="A .wav, .flac, .mp3, .ogg or .opus file.")]
 Voice = Annotated[Path | None, Option(help="A recording of the voice to speak in, or a saved voice.")]

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 import regex
 
 from vocable.errors import VocableError
+from vocable.files import atomic
 from vocable.text import language_tag
 
 MAX_LINE_CHARACTERS = 4_000_000
@@ -67,6 +68,15 @@ def read_manifest(path: Path, language: str | None = None) -> Iterator[Utterance
         yield utterance
     if not lines:
         raise VocableError(f"{path} has no rows. Write one JSON object a line, with 'audio' and 'text'.")
+
+
+def write_manifest(path: Path, rows: Iterable[Utterance]) -> None:
+    """Paths become absolute, so that the file can lie anywhere."""
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        for row in rows:
+            fields = vars(row) | row.labels | {"answer": row.answers, "answers": None, "labels": None, "where": None}
+            fields = {key: str(value.resolve()) if isinstance(value, Path) else value for key, value in fields.items()}
+            file.write(json.dumps({key: value for key, value in fields.items() if value}, ensure_ascii=False) + "\n")
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

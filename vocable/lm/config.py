@@ -6,14 +6,18 @@ from vocable.errors import VocableError
 from vocable.lm.adapters import AdapterConfig
 from vocable.lm.ctc import CtcConfig
 from vocable.lm.fusion import AlignedConfig
+from vocable.lm.heads.base import SpeechHead
 from vocable.lm.heads.codes import CodesConfig
 from vocable.lm.heads.flow import FlowConfig
 from vocable.lm.heads.gaussian import GaussianConfig
 from vocable.lm.space import SpeechConfig
+from vocable.plugins import is_plugin, plugin_class
 from vocable.pretrained.backbone import SCRATCH, ScratchConfig
 from vocable.settings import bounded, choice
 from vocable.text import TextConfig
 from vocable.tokenizers import Tokenizer
+
+HEADS = ("flow", "codes", "gaussian")
 
 
 @dataclass
@@ -43,7 +47,7 @@ class VoiceConfig:
 class ModelConfig:
     tokenizer: str = "mimi"
     backbone: str = SCRATCH
-    head: str = choice("flow", "codes", "gaussian")
+    head: str = choice(*HEADS, plugins=True)
     language: str | None = None
     max_seconds: float = bounded(60.0, 0.1)
     stop_weight: float = bounded(1.0, 0)
@@ -70,6 +74,11 @@ class ModelConfig:
         return bool(self.layouts.aligned)
 
     @property
+    def text_source(self) -> str | None:
+        """The model whose tokens `text.kind=backbone` takes."""
+        return self.text.source if self.backbone == SCRATCH else self.backbone
+
+    @property
     def answers_by(self) -> str:
         """The layout in which `qa` speaks its answers."""
         return "interleaved" if self.layouts.interleaved else "tts"
@@ -84,10 +93,12 @@ class ModelConfig:
         """Refuse settings that contradict each other."""
         if not self.layouts.trained:
             raise VocableError("No task is trained. Give a layout a weight, such as layouts.tts=1.")
-        if self.text.kind == "backbone" and self.backbone == SCRATCH:
+        if is_plugin(self.head):
+            plugin_class(self.head, SpeechHead)  # type: ignore[type-abstract]
+        if self.text.kind == "backbone" and not self.text_source:
             raise VocableError(
                 "A backbone made from scratch has no text tokens of its own. "
-                "Set backbone= to a pretrained model, or text.kind=sentencepiece."
+                "Set backbone= to a pretrained model, text.source= to borrow one's tokens, or text.kind=sentencepiece."
             )
         if self.by_word and len(self.layouts.trained) > 1:
             other = next(iter(self.layouts.trained))

@@ -22,6 +22,7 @@ from vocable.lm.heads.gaussian import GaussianHead
 from vocable.lm.sequence import COUNTS, MARKER_SLOTS, NO_TEXT, Packed
 from vocable.lm.space import SpeechSpace
 from vocable.noise import Noise
+from vocable.plugins import is_plugin, plugin_class
 from vocable.pretrained.backbone import Backbone
 from vocable.tokenizers import Tokenizer
 from vocable.tokens import Tokens
@@ -165,6 +166,8 @@ def voice_steps(config: ModelConfig, tokenizer: Tokenizer) -> int:
 def _head(config: ModelConfig, hidden_width: int, space: SpeechSpace) -> SpeechHead:
     if config.head == "codes":
         return CodesHead(config.codes, hidden_width, space.codebooks())
+    if is_plugin(config.head):
+        return plugin_class(config.head, SpeechHead)(hidden_width, space.width)  # type: ignore[type-abstract]
     if config.head == "gaussian":
         return GaussianHead(config.gaussian, hidden_width, space.width)
     return FlowHead(config.flow, hidden_width, space.width, space.patch)

@@ -14,8 +14,8 @@ _DRAWS = 8  # for each X, which keeps the time linear in the items
 _TIE = 1e-7  # The angle between equal vectors is zero only to within rounding.
 
 
-def abx(items: Sequence[Triphone], across: bool, seed: int = 0) -> tuple[float, int]:
-    """The error, and the trials behind it. A and B share a speaker: X's own, or with `across` another."""
+def abx(items: Sequence[Triphone], across: bool, seed: int = 0) -> tuple[list[float], int]:
+    """The error of each pair of phones, and the trials. A and B share a speaker: X's own, or with `across` another."""
     if across and len({item.speaker for item in items}) == 1:
         raise Unscorable("The phone times are all of one speaker.")
     distance = cache(lambda first, second: angular_dtw(first.latents, second.latents))
@@ -27,8 +27,8 @@ def abx(items: Sequence[Triphone], across: bool, seed: int = 0) -> tuple[float, 
     if not errors:
         raise Unscorable("No triphone occurs twice and also with another middle phone. Give more recordings.")
     # Averaged in stages, so that common contexts and phones weigh no more than rare ones.
-    error = fmean(fmean(map(fmean, cells.values())) for cells in errors.values())
-    return error, sum(len(cell) for cells in errors.values() for cell in cells.values())
+    by_pair = [fmean(map(fmean, cells.values())) for cells in errors.values()]
+    return by_pair, sum(len(cell) for cells in errors.values() for cell in cells.values())
 
 
 def _trials(items: list[Triphone], across: bool, seed: int) -> Iterator[tuple[Triphone, Triphone, Triphone]]:

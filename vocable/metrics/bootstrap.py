@@ -1,20 +1,45 @@
 """Confidence intervals, by resampling a test's items."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from vocable.noise import keyed
 
-_DRAWS = 10_000
+_DRAWS = 2000
+_AT_ONCE = 4_000_000  # weights in memory
+
+
+def resamples(items: int, draws: int = _DRAWS) -> Iterator[np.ndarray]:
+    """How often each item is in each draw, as blocks [some draws, items]. They depend on nothing but the sizes."""
+    rng, most = keyed("bootstrap"), max(1, _AT_ONCE // items)
+    for first in range(0, draws, most):
+        count = min(most, draws - first)
+        drawn = rng.integers(items, size=(count, items)) + items * np.arange(count)[:, None]
+        yield np.bincount(drawn.ravel(), minlength=count * items).reshape(count, items).astype(float)
+
+
+def ratio_draws(tops: np.ndarray, bottoms: np.ndarray, key: object = None) -> np.ndarray:
+    """Resampled values of sum(tops) / sum(bottoms), which are [runs, items].
+
+    All figures over the same items get the same draws of them, so their differences are paired. The runs are
+    resampled too, by `key`. A draw that misses every bottom above 0 is NaN.
+    """
+    runs, items = tops.shape
+    sums = np.concatenate([weights @ np.concatenate([tops, bottoms]).T for weights in resamples(items)])
+    chosen = keyed("runs", key).multinomial(runs, np.full(runs, 1 / runs), len(sums))
+    top, bottom = ((side * chosen).sum(1) for side in np.split(sums, 2, 1))
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def interval(draws: np.ndarray) -> list[float] | None:
+    """The middle 95%."""
+    return None if np.isnan(draws).any() else np.percentile(draws, [2.5, 97.5]).tolist()
 
 
 def ratio_interval(tops: Sequence[float], bottoms: Sequence[float]) -> list[float] | None:
     """The 95% percentile interval of sum(tops) / sum(bottoms). An item's two values are drawn together.
 
-    There is none if so few `bottoms` are above 0 that a draw can miss them all.
+    There is none for one item, or if so few `bottoms` are above 0 that a draw can miss them all.
     """
-    pairs, counts = np.unique(np.array([tops, bottoms], float), axis=1, return_counts=True)
-    draws = keyed("bootstrap").multinomial(len(tops), counts / len(tops), _DRAWS)
-    top, bottom = pairs @ draws.T
-    return np.percentile(top / bottom, [2.5, 97.5]).tolist() if bottom.all() else None
+    return interval(ratio_draws(np.array([tops], float), np.array([bottoms], float))) if len(tops) > 1 else None

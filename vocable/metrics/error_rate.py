@@ -1,8 +1,7 @@
 """Word and character errors between a text and its transcript, after the same normalisation of both."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -36,39 +35,30 @@ class Errors:
     length: int
     unit: Literal["word", "character"]
 
+    def scores(self) -> dict[str, Sequence[float]]:
+        """Under the name of their rate."""
+        return {_RATE_NAMES[self.unit]: (self.errors, self.length)}
 
-class ErrorRates:
-    """A corpus's running totals."""
 
-    def __init__(self) -> None:
-        self._errors: Counter[str] = Counter()
-        self._lengths: Counter[str] = Counter()
-
-    def add(self, errors: Errors) -> None:
-        self._errors[errors.unit] += errors.errors
-        self._lengths[errors.unit] += errors.length
-
-    def rates(self) -> dict[str, float]:
-        """`wer`, `cer` or both, as the corpus's scripts have it."""
-        units = [unit for unit in _RATE_NAMES if unit in self._lengths]
-        return {_RATE_NAMES[unit]: self._errors[unit] / max(1, self._lengths[unit]) for unit in units}
+def units(text: str, language: str) -> list[str]:
+    """What errors are counted in: words, or characters in a script without spaces."""
+    words = normalise(text, language)
+    return words if is_spaced(language) else list("".join(words))
 
 
 def count_errors(reference: str, hypothesis: str, language: str) -> Errors:
-    """Substitutions, deletions and insertions: of words, or of characters in a script without spaces."""
-    spaced = is_spaced(language)
-    words = normalise(reference, language), normalise(hypothesis, language)
-    wanted, heard = words if spaced else (list("".join(side)) for side in words)
-    edits = jiwer.process_words(" ".join(wanted), " ".join(heard))
-    return Errors(
-        edits.substitutions + edits.deletions + edits.insertions, len(wanted), "word" if spaced else "character"
-    )
+    """Substitutions, deletions and insertions."""
+    wanted = units(reference, language)
+    edits = jiwer.process_words(" ".join(wanted), " ".join(units(hypothesis, language)))
+    errors = edits.substitutions + edits.deletions + edits.insertions
+    return Errors(errors, len(wanted), "word" if is_spaced(language) else "character")
 
 
-def count_letter_errors(reference: str, hypothesis: str, language: str) -> Errors:
-    """The same for the characters of a script with spaces, which count too."""
+def transcript_scores(reference: str, hypothesis: str, language: str) -> dict[str, Sequence[float]]:
+    """`cer`, and in a script with spaces `wer`. There the spaces count as characters too."""
     wanted, heard = (" ".join(normalise(text, language)) for text in (reference, hypothesis))
-    return Errors(Levenshtein.distance(wanted, heard), len(wanted), "character")
+    scores = count_errors(reference, hypothesis, language).scores()
+    return scores if "cer" in scores else scores | {"cer": (Levenshtein.distance(wanted, heard), len(wanted))}
 
 
 def normalise(text: str, language: str) -> list[str]:

@@ -9,6 +9,10 @@ class Unscorable(Exception):
     """The metric is not defined on this input. The message is the reason, and is the same for all such inputs."""
 
 
+class Failed(Unscorable):
+    """It is not defined because what is being judged has failed, which must count against that."""
+
+
 def is_silent(wave: np.ndarray) -> bool:
     return not len(wave) or bool(np.ptp(wave) < _SILENCE)
 
@@ -18,4 +22,4 @@ def check_sound(reference: np.ndarray, estimate: np.ndarray | None = None) -> No
     if is_silent(reference):
         raise Unscorable("The recording is silent.")
     if estimate is not None and is_silent(estimate):
-        raise Unscorable("The resynthesis is silent.")
+        raise Failed("The resynthesis is silent.")

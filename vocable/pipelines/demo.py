@@ -70,7 +70,8 @@ def demo(
     log.info("2 of 3: Mimi tokenizes them, and a small model learns from the tokens.")
     train("tiny", corpus, folder / "run", overrides={"train.steps": steps, "train.seed": seed}, device=device)
     log.info("3 of 3: the model speaks new sentences, and Whisper writes down what it hears.")
-    result = evaluate(folder / "run", test, "tts", folder / "speech", seed=seed, device=device)
+    judges = {"speaker": "none", "mos": "none"}
+    result = evaluate(folder / "run", test, "tts", folder / "speech", judge=judges, seed=seed, device=device)
     return result | {"model": str(folder / "run"), "audio": str(folder / "speech" / "audio"), "example": texts[0]}
 
 

@@ -59,7 +59,7 @@ class ModelStart:
             texts = (
                 (text, row.language) for row in rows for text in (row.text, *row.answers[: config.answers]) if text
             )
-            build_vocabulary(config.text, texts, config.backbone)
+            build_vocabulary(config.text, texts, config.text_source)
             if config.backbone != SCRATCH:
                 Backbone.from_pretrained(config.backbone, None)
 
@@ -85,7 +85,7 @@ def build_recipe(
             start = find_model(config.init).load(tokenizer, config)
         donors = {} if resumed else load_donors(config, tokenizer)
         parent = start or donors.get("backbone")
-        vocabulary = parent.vocabulary if parent else learn_vocabulary(config.text, config.backbone, data.training)
+        vocabulary = parent.vocabulary if parent else learn_vocabulary(config.text, config.text_source, data.training)
         backbone = start.model.backbone if start else _backbone(config, vocabulary)
 
         reader = (WordReader if config.by_word else FrameReader)(config, vocabulary, tokenizer, backbone.max_positions)
@@ -124,7 +124,7 @@ def build_recipe(
     return LanguageModelRecipe(Trained(model, vocabulary, facts), reader, RunData(training, validation), voices)
 
 
-def learn_vocabulary(text: TextConfig, backbone: str, training: Sequence[Subset]) -> Vocabulary:
+def learn_vocabulary(text: TextConfig, backbone: str | None, training: Sequence[Subset]) -> Vocabulary:
     count = max(SURVEY, _TEXTS_PER_PIECE * text.size * (text.kind == "sentencepiece"))
     examples = (example for subset in training for example in subset.originals.survey(count))
     return build_vocabulary(text, ((each, e.language) for e in examples for each in e.texts), backbone)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from vocable.errors import VocableError
 from vocable.files import PathLike
+from vocable.plugins import is_plugin
 from vocable.tokenizers import CHECKPOINTS, NAMES, PRETRAINED
 from vocable.tokenizers.checkpoints import fetch
 from vocable.tokenizers.holitok.checkpoint import CODEC
@@ -14,6 +15,8 @@ def is_tokenizer(name: PathLike) -> bool:
     """Whether `name` is a tokenizer's, and not a model's. One that can be neither is refused."""
     name, path = str(name), Path(name)
     if name in (*NAMES, *PRETRAINED.values()) or path.suffix.lower() in CHECKPOINTS or waveform_rate(name):
+        return True
+    if is_plugin(name):
         return True
     if path.exists():
         return (path / "config.json").is_file() or (path / CODEC).is_file()

@@ -16,7 +16,8 @@ from vocable.pipelines.lm_start import ModelStart
 from vocable.pipelines.run_data import load_data
 from vocable.pipelines.taste_recipe import TasteStart
 from vocable.progress import log
-from vocable.ranks import join_ranks
+from vocable.ranks import Ranks, join_ranks
+from vocable.tokenizers import Tokenizer
 from vocable.training.config import SINGLE
 from vocable.training.loop import Trainer
 from vocable.training.run_folder import RunFolder
@@ -42,6 +43,28 @@ def train(
     """
     ranks, folder = join_ranks(device), RunFolder(Path(out))
     corpora = [Path(each) for each in data] if isinstance(data, list | tuple) else [Path(str(data))]
+    settings, start, tokenizer = _plan(config, corpora, folder, overrides, ranks)
+    with folder.claim(ranks):
+        resumed = ranks.first(lambda: _check_folder(settings, folder))
+        if not resumed:  # Meet what refusals can be met before hours of tokenizing.
+            ranks.first(lambda: start.check(corpora))
+        loaded = load_data(settings, tokenizer, corpora, Path(valid) if valid else None, folder, ranks)
+        recipe = start.recipe(tokenizer, loaded, folder, resumed, ranks)
+        ranks.first(lambda: folder.write_settings(asdict(settings)))
+        row = Trainer(recipe, settings.train, folder, ranks).run()
+    return {"run": str(out), "utterances": sum(len(subset.originals) for subset in recipe.data.training), **row}
+
+
+def check_training(config: PathLike, data: Path, out: Path, overrides: Mapping[str, Any], ranks: Ranks) -> None:
+    """Refuse what `train` would refuse before it tokenizes, and write nothing."""
+    settings, start, _ = _plan(config, [data], folder := RunFolder(out), overrides, ranks)
+    if not ranks.first(lambda: _check_folder(settings, folder)):
+        ranks.first(lambda: start.check([data]))
+
+
+def _plan(
+    config: PathLike, corpora: Sequence[Path], folder: RunFolder, overrides: Mapping[str, Any] | None, ranks: Ranks
+) -> tuple[AnyRunConfig, Any, Tokenizer]:
     ranks.first(folder.check_ours)  # before anything is read from it
     settings = ranks.each(lambda: load_config(config, overrides, folder))
     settings.train.check(ranks.size)
@@ -54,16 +77,7 @@ def train(
     if settings.train.strategy != SINGLE:
         ranks.each(lambda: check_zero(settings.train, ranks.device))
     start = _STARTS[settings.recipe](settings)
-    tokenizer = ranks.each(lambda: start.tokenizer(folder, ranks.device))
-    with folder.claim(ranks):
-        resumed = ranks.first(lambda: _check_folder(settings, folder))
-        if not resumed:  # Meet what refusals can be met before hours of tokenizing.
-            ranks.first(lambda: start.check(corpora))
-        loaded = load_data(settings, tokenizer, corpora, Path(valid) if valid else None, folder, ranks)
-        recipe = start.recipe(tokenizer, loaded, folder, resumed, ranks)
-        ranks.first(lambda: folder.write_settings(asdict(settings)))
-        row = Trainer(recipe, settings.train, folder, ranks).run()
-    return {"run": str(out), "utterances": sum(len(subset.originals) for subset in recipe.data.training), **row}
+    return settings, start, ranks.each(lambda: start.tokenizer(folder, ranks.device))
 
 
 def _check_folder(settings: AnyRunConfig, folder: RunFolder) -> bool:

@@ -39,7 +39,7 @@ class Decoder:
         for number, layer in enumerate(decoder.layers):
             normed = layer.self_attn_layer_norm(x)
             own = torch.cat([self._written[number], torch.stack(_keys(layer.self_attn, normed, normed))], 3)
-            x, self._written[number] = x + _attend(layer.self_attn, normed, *own, causal=not start), own
+            x, self._written[number] = x + _attend(layer.self_attn, normed, own[0], own[1], causal=not start), own
             x = feed_forward(
                 layer, x + _attend(layer.encoder_attn, layer.encoder_attn_layer_norm(x), *self._heard[number])
             )

@@ -20,6 +20,7 @@ class TextConfig:
     kind: str = choice("sentencepiece", "letters", "phones", "backbone")
     size: int = bounded(1000, 1)  # the most ids for sentencepiece, unless the corpus has more letters than that
     numbers: str = choice("spell", "keep")  # whether the model reads "twenty-one" or "21"
+    source: str | None = None  # the model whose tokens a backbone from scratch takes, with kind=backbone
 
 
 def build_vocabulary(config: TextConfig, texts: Iterable[tuple[str, str]], backbone: str | None = None) -> Vocabulary:

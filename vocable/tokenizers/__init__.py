@@ -8,15 +8,27 @@ import torch
 from vocable.devices import PRECISIONS, pick_device
 from vocable.errors import VocableError, unknown
 from vocable.files import PathLike, read_json
+from vocable.plugins import is_plugin, plugin_class
 from vocable.tokenizers.base import Tokenizer, TokenizerSpec
-from vocable.tokenizers.checkpoints import fetch
+from vocable.tokenizers.checkpoints import fetch, fingerprint
+from vocable.tokenizers.frames import FrameTokenizer
 from vocable.tokenizers.holitok.checkpoint import CODEC, FOLDERS, REPOSITORY, load_holitok, load_released
 from vocable.tokenizers.holitok.saved import load_trained_holitok
 from vocable.tokenizers.mimi import load_mimi
 from vocable.tokenizers.past import load_past, load_trained_past
 from vocable.tokenizers.waveform import WAVEFORM, Waveform, waveform_rate
 
-__all__ = ["CHECKPOINTS", "NAMES", "PRETRAINED", "WAVEFORM", "Tokenizer", "TokenizerSpec", "load_tokenizer"]
+__all__ = [
+    "CHECKPOINTS",
+    "NAMES",
+    "PRETRAINED",
+    "WAVEFORM",
+    "FrameTokenizer",
+    "Tokenizer",
+    "TokenizerSpec",
+    "fingerprint",
+    "load_tokenizer",
+]
 
 # Short names for Hub ids, and the file there if the authors publish a PAST checkpoint.
 PRETRAINED = {"mimi": "kyutai/mimi", "past": "slprl/PAST", "past-streamable": "slprl/PAST"}
@@ -48,7 +60,7 @@ def load_tokenizer(
     encoder_precision: str = "fp32",
     keep_tail: bool = True,
 ) -> Tokenizer:
-    """Load a frozen tokenizer by short name, Hub id, folder or file.
+    """Load a frozen tokenizer by short name, Hub id, folder or file, or a class of your own as `py:module.Class`.
 
     `precision` is the decoder's. The encoder has its own, since bf16 changes some codes. Without `keep_tail`,
     HoliTok loses up to 40 ms at the end of a clip, as in its authors' code.
@@ -67,6 +79,9 @@ def load_tokenizer(
 
 def _load(name: str) -> Tokenizer:
     source = PRETRAINED.get(name, name)
+    if is_plugin(name):
+        with torch.random.fork_rng(devices=[]):
+            return plugin_class(name, Tokenizer)(name)  # type: ignore[call-arg, type-abstract]
     if rate := waveform_rate(name):
         return Waveform(rate)
     if name in FOLDERS:
@@ -86,7 +101,7 @@ def _load(name: str) -> Tokenizer:
 
 def _full_name(name: PathLike) -> str:
     """A name that finds the same tokenizer from any working directory."""
-    if isinstance(name, str) and (name in NAMES or waveform_rate(name)):
+    if isinstance(name, str) and (name in NAMES or waveform_rate(name) or is_plugin(name)):
         return name
     name = str(name)
     if name and Path(name).exists():

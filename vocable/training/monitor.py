@@ -12,7 +12,7 @@ from vocable.files import write_text, writing
 from vocable.progress import progress_bar
 from vocable.ranks import Ranks
 from vocable.training.config import TrainConfig
-from vocable.training.run_folder import RunFolder
+from vocable.training.run_folder import METRICS, RunFolder
 
 
 class Speedometer:
@@ -43,7 +43,7 @@ class Monitor:
     """Only the first rank has one. It drops what was recorded after step `done`, which a resumed run does again."""
 
     def __init__(self, folder: RunFolder, config: TrainConfig, done: int, last: int) -> None:
-        self._metrics, self._events = folder.path / "metrics.jsonl", folder.path / "tensorboard"
+        self._metrics, self._events = folder.path / METRICS, folder.path / "tensorboard"
         text = self._metrics.read_text(encoding="utf-8") if self._metrics.exists() else ""
         whole_lines = text.split("\n")[:-1]
         rows = [row for row in map(json.loads, whole_lines) if row["step"] <= done]

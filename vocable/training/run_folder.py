@@ -17,6 +17,7 @@ from vocable.training.config import MAY_CHANGE
 
 CONFIG = "config.yaml"
 DATA = "data.json"
+METRICS = "metrics.jsonl"
 BEST = "best"
 
 _MARKER = ".vocable-run"

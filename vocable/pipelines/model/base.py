@@ -20,12 +20,13 @@ from vocable.lm.layouts import SPEAKING, Material, teach
 from vocable.lm.parts import Part
 from vocable.lm.programs import Output, Pace
 from vocable.lm.saved import Trained
-from vocable.lm.sequence import pack
+from vocable.lm.sequence import NO_TEXT, pack
 from vocable.lm.tuning import Compile, computes_in, tune
 from vocable.metrics.voicing import holds_speech
 from vocable.pipelines.model.conversation import MAX_TEXT_CHARACTERS, Context, Conversation, History, checked_text
 from vocable.pipelines.model.results import Answer, Continuation, Score, Speech
 from vocable.text import base_language, join_words, language_tag, split_words
+from vocable.tokenizers import fingerprint
 from vocable.tokens import Tokens
 
 ROWS = 32
@@ -91,7 +92,7 @@ class Model(ABC):
     @property
     def tasks(self) -> list[str]:
         """Which of "tts", "asr", "qa" and "continue" the model can do."""
-        return [task for task, (layouts, _) in _TASKS.items() if self.layouts.intersection(layouts)]
+        return tasks_of(self.layouts)
 
     @property
     def speaks_answers(self) -> bool:
@@ -216,6 +217,16 @@ class Model(ABC):
         heard, text = self.hear(audio), None if text is None else checked_text(text, "the transcript")
         return self._score(self.tokenizer.encode(heard, text) if isinstance(heard, Audio) else heard, text)
 
+    def plausibility(self, recordings: Sequence[Clip]) -> list[Score]:
+        """The parts of each recording's `score` that rest on nothing else: all but a transcript given its speech."""
+        self.check_task("continue")
+        return self._plausibility(self._encoded([*map(self.hear, recordings)]))
+
+    def fingerprint(self) -> str:
+        """A hash of the weights as they now are, and of the settings."""
+        weights = {name: each.cpu().reshape(-1).view(torch.uint8) for name, each in self.lm.state_dict().items()}
+        return fingerprint({"tokenizer": self.tokenizer.fingerprint, "settings": repr(self.config)}, weights)
+
     def hear(self, recording: Clip, any_length: bool = False) -> Audio | Tokens:
         """A recording in memory, or the reason why the model cannot take it."""
         heard = self.tokenizer.check(recording) if isinstance(recording, Tokens) else as_audio(recording)
@@ -330,6 +341,9 @@ class Model(ABC):
     @abstractmethod
     def _score(self, heard: Tokens, text: str | None) -> Score: ...
 
+    @abstractmethod
+    def _plausibility(self, heard: list[Tokens]) -> list[Score]: ...
+
     def _asking(
         self,
         system: str | None = None,
@@ -358,12 +372,15 @@ class Model(ABC):
             raise VocableError(f"This would take {positions:,} positions, and the backbone has {most:,}. {remedy}")
 
     @torch.no_grad()
-    def _taught_scores(self, layout: str, material: Material) -> Score:
-        sequence = teach(layout, material)
-        self._check_room(len(sequence), "Split the recording.")
+    def _taught_scores(self, layout: str, *materials: Material) -> list[Score]:
+        if not (sequences := [teach(layout, material) for material in materials]):
+            return []
+        self._check_room(max(map(len, sequences)), "Split the recording.")
         with autocast(self.lm.device, self._precision):
-            parts = self.lm.scores(moved(pack([sequence]), self.lm.device))
-        return Score(*(float(part.mean()) if len(part) else None for part in parts))
+            text, speech = self.lm.scores(moved(packed := pack(sequences), self.lm.device))
+        labels = [sum(each != NO_TEXT for each in sequence.text_targets.values()) for sequence in sequences]
+        parts = zip(text.cpu().split(labels), speech.cpu().split(packed.steps_predicted), strict=True)
+        return [Score(*(float(part.mean()) if len(part) else None for part in own)) for own in parts]
 
     def _generation(self, rows: int) -> Generation:
         return Generation(self.lm, self._pace, self._bans, rows, self._precision)
@@ -383,6 +400,10 @@ class Model(ABC):
     @property
     def _ends(self) -> list[int]:
         return [self.vocabulary.end_id]
+
+
+def tasks_of(layouts: set[str]) -> list[str]:
+    return [task for task, (needed, _) in _TASKS.items() if layouts.intersection(needed)]
 
 
 def checked_temperature(temperature: float) -> float:

@@ -144,11 +144,14 @@ class FrameModel(FrameSpeaker):
 
     def _score(self, heard: Tokens, text: str | None) -> Score:
         material, listens = self._material(heard), "asr" in self.tasks
-        speech = self._taught_scores("speech", material).speech if "continue" in self.tasks else None
+        speech = self._plausibility([heard])[0].speech if "continue" in self.tasks else None
         if not listens:
             return Score(None, speech)
         ids = self.vocabulary.write(text or self._transcribe([heard])[0], self.known_language(None))
-        return Score(self._taught_scores("asr", replace(material, transcript=ids)).text, speech)
+        return Score(self._taught_scores("asr", replace(material, transcript=ids))[0].text, speech)
+
+    def _plausibility(self, heard: list[Tokens]) -> list[Score]:
+        return self._taught_scores("speech", *map(self._material, heard))
 
     def _material(self, heard: Tokens) -> Material:
         return Material(self.vocabulary.end_id, speech=self.lm.space.steps(heard))

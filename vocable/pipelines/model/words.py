@@ -166,7 +166,10 @@ class WordModel(Model):
     def _score(self, heard: Tokens, text: str | None) -> Score:
         if text is not None and tuple(self._words(text, self._language)) != heard.words:
             raise VocableError("These tokens have other words than the text. Leave the text out, or give the audio.")
-        return self._taught_scores("aligned", self._turn(heard, self._prompter.plain))
+        return self._plausibility([heard])[0]
+
+    def _plausibility(self, heard: list[Tokens]) -> list[Score]:
+        return self._taught_scores("aligned", *(self._turn(each, self._prompter.plain) for each in heard))
 
     @property
     def _ends(self) -> list[int]:

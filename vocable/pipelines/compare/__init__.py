@@ -1,0 +1,67 @@
+"""`compare`: train the same model on several tokenizers, or take finished runs, and score them side by side."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from vocable.errors import VocableError
+from vocable.files import PathLike, check_output_folder, write_json
+from vocable.pipelines.compare.report import write_reports
+from vocable.pipelines.compare.scoring import check_test, score_systems
+from vocable.pipelines.compare.split import split
+from vocable.pipelines.compare.systems import System, finished_systems, plan_systems, train_system
+from vocable.pipelines.compare.table import tabulate
+from vocable.pipelines.evaluate.judges import Choice, Judges
+from vocable.ranks import Ranks, join_ranks
+
+_MARKER = ".vocable-comparison"
+
+
+def compare(
+    config: PathLike | Sequence[PathLike],
+    data: PathLike,
+    out: PathLike,
+    *,
+    tokenizers: Sequence[PathLike] | str | None = None,
+    test: PathLike | None = None,
+    seeds: Sequence[int] = (),
+    overrides: Mapping[str, Any] | None = None,
+    judge: Choice = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Train `config` on the manifest `data` for each of `tokenizers` and `seeds`, and score the runs on `test`.
+
+    Without `test`, some of `data` is held out. Without `tokenizers`, `config` lists finished runs, and `data` is the
+    test. Called again, it keeps what is finished. Under a launcher, every rank makes the same call.
+    """
+    ranks, folder, data = join_ranks(device), Path(out), Path(data)
+    judges, systems = Judges(judge, ranks.device), list[System]()
+    given = [*map(str, config)] if isinstance(config, list | tuple) else [str(config)]
+    ranks.first(lambda: check_output_folder(folder, _MARKER))
+    if tokenizers is None:
+        if test or seeds or overrides:
+            raise VocableError("Finished runs are compared as they are. Give --tokenizers, or only runs and --data.")
+        systems, tested = ranks.each(lambda: finished_systems(given)), data
+        ranks.each(lambda: check_test(tested, systems, judges))
+        _claim(folder, ranks)
+    else:
+        if len(given) != 1:
+            raise VocableError(f"With --tokenizers, give one preset or YAML file, not {', '.join(given)}.")
+        names = tokenizers.split(",") if isinstance(tokenizers, str) else [*map(str, tokenizers)]
+        systems = plan_systems(given[0], names, seeds, overrides or {}, data, folder, ranks)
+        ranks.each(lambda: check_test(Path(test or data), systems, judges, data if test else None))
+        _claim(folder, ranks)
+        taught, tested = (data, Path(test)) if test else ranks.first(lambda: split(data, folder, systems[0].language))
+        for system in systems:
+            train_system(system, taught, folder, ranks)
+    scored = score_systems(systems, tested, folder, judges, ranks)
+
+    def report() -> dict[str, Any]:
+        write_reports(result := tabulate(scored, tested), scored, folder)
+        return result
+
+    return ranks.first(report)
+
+
+def _claim(folder: Path, ranks: Ranks) -> None:
+    ranks.first(lambda: write_json(folder / _MARKER, {}))
