@@ -108,7 +108,7 @@ class ZeroLearner(Learner):
         super().swap_average()
         for optimizer, own, engine in zip(self.optimizers, self._own, self._engines, strict=True):
             if engine.zero_optimization_partition_weights():
-                engine.empty_partition_cache()
+                engine.optimizer.empty_partition_cache()  # The engine's own would also collect garbage, slowly.
             for shard in optimizer.shards:
                 with self._deepspeed.zero.GatheredParameters(own[shard.name], modifier_rank=0):
                     own[shard.name].copy_(optimizer.whole(shard))
