@@ -6,6 +6,7 @@ import io
 import json
 import re
 import shutil
+from collections import Counter
 from unittest.mock import patch
 
 import numpy as np
@@ -20,7 +21,7 @@ from vocable.pipelines.compare.table import COLUMNS, _add_column
 from vocable.pipelines.lm_recipe import LanguageModelRecipe
 from vocable.settings import flatten
 
-SETTINGS = flatten(MICRO) | {"layouts.asr": 1, "train.steps": 3, "train.samples": 0, "data.valid_share": 0.1}
+SETTINGS = flatten(MICRO) | {"layouts.asr": 1, "train.steps": 3, "train.samples": 0, "train.batch_seconds": 2}
 
 
 @pytest.fixture(scope="module")
@@ -53,12 +54,16 @@ def result(options, batches):
 def test_every_tokenizer_hears_the_same_batches_and_never_the_test(options, batches, result):
     held_out = {row["id"] for row in read_rows(options["out"] / "data/test.jsonl")}
     assert len(batches) == 12 and batches[:6] == batches[6:] and batches[:3] != batches[3:6]
-    assert len(held_out) == result["utterances"] == 3 and held_out.isdisjoint(
+    assert len(held_out) == result["utterances"] == 4 and held_out.isdisjoint(
         each for batch in batches for each in batch
     )
     first, second = result["systems"]
     assert (first["head"], second["head"], second["bit_rate"]) == ("codes", "flow", None)
-    assert first["hours_seen"] == second["hours_seen"] == pytest.approx(12 / 3600)
+    seconds = {row["id"]: row["words"][-1][1] for row in read_rows(options["data"])}
+    hours = sum(seconds[each] for batch in batches[:6] for each in batch) / 2 / 3600
+    assert [first["hours_seen"], second["hours_seen"]] == pytest.approx([hours, hours], rel=1e-4)
+    speakers = Counter(row["speaker"] for row in read_rows(options["out"] / "data/test.jsonl"))
+    assert all(count % 2 == 0 for count in speakers.values())
     assert all(first[key] > 0 for key in ("training_seconds", "positions", "resynthesis_wer", "asr_cer"))
     assert not [key for key in first if "loss" in key or "score" in key]
 
@@ -74,6 +79,10 @@ def test_run_again_it_trains_and_speaks_nothing(options, batches, result):
     with patch("vocable.pipelines.model.base.Model.generate", None):
         assert vocable.compare(**options) == result
     assert len(batches) == 12
+    before = (data := options["out"] / "data/train.jsonl").read_bytes()
+    with pytest.raises(VocableError, match="began on other data"):
+        vocable.compare(**options | {"data": data})
+    assert data.read_bytes() == before
 
 
 def test_the_report_needs_no_other_file_and_names_stay_text(options, result):
@@ -82,9 +91,9 @@ def test_the_report_needs_no_other_file_and_names_stay_text(options, result):
     )
     assert "<i>" not in page and "&lt;i&gt;" in page and page.count("<svg") == 4
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(sources) == 6 and all(each.startswith("data:audio/mpeg;base64,") for each in sources)
+    assert len(sources) == 8 and all(each.startswith("data:audio/mpeg;base64,") for each in sources)
     assert len(soundfile.read(io.BytesIO(base64.b64decode(sources[0].partition(",")[2])))[0])
-    rates = np.array(re.findall(r"<small>(\d+)%", page), float).reshape(3, 2).sum(1)
+    rates = np.array(re.findall(r"<small>(\d+)%", page), float).reshape(4, 2).sum(1)
     assert (np.diff(rates) <= 1).all()
     assert markdown.startswith(r"|  | =\<i\>a\|b:codes | model.pt |")
     first, _ = csv.DictReader(io.StringIO(table))
@@ -102,6 +111,8 @@ def test_noise_is_judged_item_by_item_and_seed_by_seed():
     # A steady gap is real though the intervals overlap. A gap that one seed alone makes is not.
     assert marks(errors, errors + 1, errors[:, ::-1] + 1) == [(1, 0), (0, 0), (0, 1)]
     assert marks(errors + np.array([[0], [4]]), errors + np.array([[3], [3]])) == [(1, 0), (0, 1)]
+    alike = [marks(*(errors + rng.normal(0, 3, (2, 1)) for _ in "ab")) for _ in range(100)]
+    assert sum((0, 0) in each for each in alike) <= 5
 
 
 def test_finished_runs_are_compared_from_the_command_line(cli, options, result, run):
@@ -127,7 +138,7 @@ def test_a_tokenizer_of_words_takes_its_own_layout_on_the_same_backbone(
     )
     assert [system["layouts"] for system in result["systems"]] == [["aligned"], ["interleaved"]]
     assert "measures its decoder" in result["notes"][1] and len(result["notes"]) == 2
-    assert "asr_wer" not in result["systems"][0]
+    assert result["systems"][0].keys().isdisjoint({"asr_wer", "tts_runaway"})
 
 
 def test_every_combination_is_checked_before_any_work(options, holitok, toy_store, manifest, tmp_path):
@@ -142,6 +153,7 @@ def test_every_combination_is_checked_before_any_work(options, holitok, toy_stor
         ({"test": manifest}, "line 1: .* is in"),
         ({"data": toy_store.folder}, "Give its manifest"),
         ({"judge": "none"}, "judge of words"),
+        ({"judge": [*HUM_JUDGE, "text=./nowhere"], "overrides": SETTINGS | {"layouts.speech": 1}}, "text judge"),
     ):
         with pytest.raises(VocableError, match=message):
             vocable.compare(**options | {"out": tmp_path / "out", "tokenizers": [good]} | change)

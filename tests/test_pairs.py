@@ -61,6 +61,8 @@ def test_swuggy_averages_over_voices_and_then_over_words(by_length, tmp_path):
 def test_sblimp_pairs_rows_in_order_and_reports_each_type(by_length, tmp_path):
     result = vocable.evaluate(by_length, lay_out(tmp_path, ["a9", "b1", "c1", "d2"], BLIMP), "sblimp")
     assert figures(result) == {"accuracy": 0.5, "accuracy_island": 1, "accuracy_binding": 0}
+    header, a, b, c, d = BLIMP.splitlines(keepends=True)
+    assert vocable.evaluate(by_length, lay_out(tmp_path, [], header + a + d + c + b), "sblimp") == result
 
 
 def test_salmon_takes_the_first_file_of_each_number(by_length, tmp_path):

@@ -67,7 +67,7 @@ every_stage = pytest.mark.parametrize("stage", STAGES)
 
 def assert_same_metrics(run, other, tolerance):
     for row, alone in zip(*(read_rows(folder / "metrics.jsonl") for folder in (run, other)), strict=True):
-        names = alone.keys() - {"mfu", "tokens_per_second", "audio_seconds_per_second"}
+        names = alone.keys() - {"mfu", "tokens_per_second", "audio_seconds_per_second", "elapsed"}
         assert {name: row[name] for name in names} == pytest.approx(
             {name: alone[name] for name in names}, rel=tolerance, abs=1e-4
         )

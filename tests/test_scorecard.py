@@ -74,6 +74,16 @@ def test_an_interrupted_evaluation_resumes_and_another_job_starts_afresh(model, 
     with patch.object(model.lm.stop, "bias", torch.nn.Parameter(model.lm.stop.bias + 9)):
         assert vocable.evaluate(model, manifest, out=tmp_path, judge=HUM_JUDGE)["runaway"] == 0
     assert asked[4:] == [5, 5, 2]
+    asked[:] = [0, 0]
+    with pytest.raises(SystemExit):
+        vocable.evaluate(model, manifest, out=tmp_path, judge=HUM_JUDGE, seed=1)
+    assert [file.name for file in tmp_path.rglob("*.*")] == ["progress.jsonl"]
+
+
+def test_a_voice_that_the_model_was_not_given_is_not_judged(model, manifest, tmp_path):
+    rows = [row | {"audio": str(manifest.parent / row["audio"])} for row in read_rows(manifest)[:3]]
+    result = vocable.evaluate(model, write_manifest(tmp_path / "m.jsonl", rows), judge=WITH_SPEAKER)
+    assert (result["speaker_similarity_items"], [*result["skipped"]["speaker_similarity"].values()]) == (2, [1])
 
 
 def test_a_seed_tts_list_gives_the_prompts_and_a_failure_counts_as_silence(model, tmp_path):

@@ -319,6 +319,19 @@ def test_a_silent_resynthesis_gets_the_worst_scores(labelled, monkeypatch):
     assert not result["skipped"]
 
 
+def test_a_refused_clip_counts_as_silence_and_a_missing_aligner_is_named(labelled, deaf_judge, monkeypatch):
+    def refuse(*_):
+        raise VocableError("Not this one.")
+
+    tokenizer, rows = Lossless(), read_rows(labelled)
+    encode, odd = tokenizer.encode, vocable.Audio.load(rows[0]["audio"]).samples
+    tokenizer.encode = lambda clips, texts: refuse() if any(odd.equal(c.samples) for c in clips) else encode(clips)
+    monkeypatch.setattr("vocable.pretrained.sound_judges.load_aligner", refuse)
+    result = vocable.evaluate(tokenizer, labelled)
+    assert (result["refused"], result["stoi"]) == (2, pytest.approx(0.75))
+    assert result["left_out"]["duration_error"] == "The judge is missing. Not this one."
+
+
 def test_a_finished_evaluation_decodes_nothing_until_a_recording_changes(past, labelled, tmp_path):
     shutil.copy(read_rows(labelled)[0]["audio"], tmp_path / "own.wav")
     data = write_manifest(

@@ -59,8 +59,14 @@ def _sblimp(path: Path) -> Iterator[Contrast]:
     if not (gold := _gold(path)):
         yield from _numbered(path)
         return
-    sentences = defaultdict(list)
-    for right, wrong in _sides(read_table(gold, ("filename", "id", "type", "correct")), str(gold)):
+
+    def reading(row: Row) -> list[str]:
+        return [row[1].get(column, "") for column in ("type", "subtype", "id", "voice")]
+
+    rows, sentences = list(read_table(gold, ("filename", "id", "type", "correct"))), defaultdict(list)
+    # Where both rows of each pair name it, the table may have been sorted in any way.
+    pairs = _sides(sorted(rows, key=reading), str(gold))
+    for right, wrong in pairs if all(reading(a) == reading(b) for a, b in pairs) else _sides(rows, str(gold)):
         sentences[right[1]["type"], right[1].get("subtype", ""), right[1]["id"]].append(_files(gold, right, wrong))
     yield from (Contrast("/".join(key), pairs, key[:1]) for key, pairs in sentences.items())
 

@@ -19,17 +19,20 @@ def resamples(items: int, draws: int = _DRAWS) -> Iterator[np.ndarray]:
         yield np.bincount(drawn.ravel(), minlength=count * items).reshape(count, items).astype(float)
 
 
-def ratio_draws(tops: np.ndarray, bottoms: np.ndarray, key: object = None) -> np.ndarray:
-    """Resampled values of sum(tops) / sum(bottoms), which are [runs, items].
+def ratio_draws(tops: np.ndarray, bottoms: np.ndarray) -> np.ndarray:
+    """Resampled values of sum(tops) / sum(bottoms). One that misses every bottom above 0 is NaN.
 
-    All figures over the same items get the same draws of them, so their differences are paired. The runs are
-    resampled too, by `key`. A draw that misses every bottom above 0 is NaN.
+    All figures over the same items get the same draws of them, so their differences are paired.
     """
-    runs, items = tops.shape
-    sums = np.concatenate([weights @ np.concatenate([tops, bottoms]).T for weights in resamples(items)])
-    chosen = keyed("runs", key).multinomial(runs, np.full(runs, 1 / runs), len(sums))
-    top, bottom = ((side * chosen).sum(1) for side in np.split(sums, 2, 1))
+    top, bottom = np.concatenate([weights @ np.stack([tops, bottoms], 1) for weights in resamples(len(tops))]).T
     return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def luck_draws(values: np.ndarray, key: object) -> np.ndarray:
+    """How far the mean of a few runs' `values` may be off, by Student's t. Resampling so few would understate it."""
+    if (runs := len(values)) < 2:
+        return np.zeros(_DRAWS)
+    return keyed("runs", key).standard_t(runs - 1, _DRAWS) * values.std(ddof=1) / runs**0.5
 
 
 def interval(draws: np.ndarray) -> list[float] | None:
@@ -42,4 +45,4 @@ def ratio_interval(tops: Sequence[float], bottoms: Sequence[float]) -> list[floa
 
     There is none for one item, or if so few `bottoms` are above 0 that a draw can miss them all.
     """
-    return interval(ratio_draws(np.array([tops], float), np.array([bottoms], float))) if len(tops) > 1 else None
+    return interval(ratio_draws(np.array(tops, float), np.array(bottoms, float))) if len(tops) > 1 else None

@@ -3,7 +3,7 @@
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -46,19 +46,6 @@ def load_aligner(language: str, name: str | None = None, device: str | torch.dev
     if type(config) in MODEL_FOR_CTC_MAPPING:
         return CtcAligner(name, language, pick_device(device))
     raise VocableError(f"The aligner '{name}' is neither a CTC model nor Whisper. Give one that is {_REMEDY}")
-
-
-class Aligners:
-    """The aligner `name` for each language, or with "auto" that language's default, loaded when it is first needed."""
-
-    def __init__(self, name: str, device: torch.device) -> None:
-        if name != "auto":
-            with fetching("aligner", name):
-                AutoConfig.from_pretrained(name, trust_remote_code=False)
-        self._load = cache(lambda language: load_aligner(language, None if name == "auto" else name, device))
-
-    def __call__(self, language: str) -> "Aligner":
-        return self._load(language)
 
 
 class Aligner(ABC):

@@ -1,9 +1,9 @@
-"""Others' models that judge sound: whose voice it is, its emotion, and its quality."""
+"""Others' models that judge sound: whose voice it is, its emotion, its quality and its timing."""
 
 import contextlib
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 from unittest import mock
 
@@ -15,6 +15,7 @@ from transformers import AutoFeatureExtractor, AutoModelForAudioClassification, 
 from vocable.audio import Audio
 from vocable.errors import VocableError, import_extra, unknown
 from vocable.metrics.unscorable import Unscorable
+from vocable.pretrained.aligner import Aligner, load_aligner
 from vocable.pretrained.hub import fetching
 from vocable.pretrained.listening import inference, split_at_pauses
 from vocable.pretrained.loading import load_model
@@ -100,6 +101,31 @@ class VisqolJudge:
             raise Unscorable("The recording has too little speech for ViSQOL.") from error
         finally:
             torch.set_num_threads(threads)  # Starting Numba's pool resets the OpenMP that it shares with torch.
+
+
+class Aligners:
+    """The aligner `name` for each language, or with "auto" that language's default, which may be missing."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        self._name, self._device = None if name == "auto" else name, device
+        self._found: dict[str, Aligner | str] = {}  # or why not
+
+    def load(self, languages: Iterable[str]) -> str:
+        """Gives the names of those that are there."""
+        for language in {*languages} - self._found.keys():
+            try:
+                self._found[language] = load_aligner(language, self._name, self._device)
+            except VocableError as error:
+                if self._name:
+                    raise
+                self._found[language] = f"The judge is missing. {error}"
+        return ", ".join(sorted({each.name for each in self._found.values() if isinstance(each, Aligner)}))
+
+    def __call__(self, language: str) -> Aligner:
+        self.load([language])
+        if isinstance(found := self._found[language], str):
+            raise Unscorable(found)
+        return found
 
 
 def _over_windows(judge: Callable[[Tensor], Tensor], wave: Tensor, rate: int, device: torch.device) -> Tensor:

@@ -16,7 +16,7 @@ from vocable.training.run_folder import METRICS, RunFolder
 
 
 class Speedometer:
-    """Rates over all ranks since the last reading. Time spent validating and saving is left out."""
+    """Rates over all ranks since the last reading, and the seconds elapsed, without validating and saving."""
 
     def __init__(self, config: TrainConfig, ranks: Ranks) -> None:
         self._peak = ranks.sum({"flops": peak_flops(ranks.device, config.precision)})["flops"]
@@ -36,7 +36,7 @@ class Speedometer:
             "tokens_per_second": work["tokens"],
             "mfu": work["flops"] / self._peak,
         }
-        return {name: amount / work["time"] for name, amount in rates.items() if amount}
+        return {name: amount / work["time"] for name, amount in rates.items() if amount} | {"elapsed": work["time"]}
 
 
 class Monitor:

@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from vocable.errors import VocableError
-from vocable.files import PathLike, check_output_folder, write_json
+from vocable.files import PathLike, check_output_folder, read_json, write_json
+from vocable.noise import stable_hash
 from vocable.pipelines.compare.report import write_reports
 from vocable.pipelines.compare.scoring import check_test, score_systems
 from vocable.pipelines.compare.split import split
 from vocable.pipelines.compare.systems import System, finished_systems, plan_systems, train_system
 from vocable.pipelines.compare.table import tabulate
 from vocable.pipelines.evaluate.judges import Choice, Judges
-from vocable.ranks import Ranks, join_ranks
+from vocable.ranks import join_ranks
 
 _MARKER = ".vocable-comparison"
 
@@ -43,14 +44,14 @@ def compare(
             raise VocableError("Finished runs are compared as they are. Give --tokenizers, or only runs and --data.")
         systems, tested = ranks.each(lambda: finished_systems(given)), data
         ranks.each(lambda: check_test(tested, systems, judges))
-        _claim(folder, ranks)
+        ranks.first(lambda: _claim(folder, None))
     else:
         if len(given) != 1:
             raise VocableError(f"With --tokenizers, give one preset or YAML file, not {', '.join(given)}.")
         names = tokenizers.split(",") if isinstance(tokenizers, str) else [*map(str, tokenizers)]
         systems = plan_systems(given[0], names, seeds, overrides or {}, data, folder, ranks)
         ranks.each(lambda: check_test(Path(test or data), systems, judges, data if test else None))
-        _claim(folder, ranks)
+        ranks.first(lambda: _claim(folder, f"{stable_hash(data.read_bytes(), bool(test)):x}"))
         taught, tested = (data, Path(test)) if test else ranks.first(lambda: split(data, folder, systems[0].language))
         for system in systems:
             train_system(system, taught, folder, ranks)
@@ -63,5 +64,9 @@ def compare(
     return ranks.first(report)
 
 
-def _claim(folder: Path, ranks: Ranks) -> None:
-    ranks.first(lambda: write_json(folder / _MARKER, {}))
+def _claim(folder: Path, data: str | None) -> None:
+    """Other training data would replace the split and the stores, which the folder's runs need."""
+    before = read_json(folder / _MARKER) if (folder / _MARKER).exists() else None
+    if before and data and before != data and (folder / "runs").exists():
+        raise VocableError(f"The runs in {folder} began on other data. Give the same --data, or choose another --out.")
+    write_json(folder / _MARKER, data or before)

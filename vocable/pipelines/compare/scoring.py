@@ -59,13 +59,20 @@ def check_test(test: Path, systems: Sequence[System], judges: Judges, training: 
     judges.check_named()
     judges.require("words", "A comparison")
     judges.check_languages(languages)
+    if "continue" in _tasks(systems, judges):
+        judges.check_text(languages)
+
+
+def _tasks(systems: Sequence[System], judges: Judges) -> list[str]:
+    """A TASLM can do everything, and is asked only what the others were taught."""
+    layouts = {layout for system in systems for layout in system.layouts}
+    taught = tasks_of(layouts - {"aligned"} or layouts)
+    return [task for task in _TASKS if task in taught and not (task == "continue" and judges.is_off("text"))]
 
 
 def score_systems(systems: Sequence[System], test: Path, folder: Path, judges: Judges, ranks: Ranks) -> list[Scored]:
     runs = {run: find_model(run) for system in systems for run in system.runs}
     able = {run: tasks_of(saved.config.layouts.trained.keys() - saved.corpus.untaught) for run, saved in runs.items()}
-    # A TASLM can do everything, whatever the others were taught.
-    taught = {task for run, saved in runs.items() if not saved.config.by_word for task in able[run]} or {*_TASKS}
     language = systems[0].language
 
     def model(run: str) -> dict[str, Evaluation]:
@@ -73,7 +80,7 @@ def score_systems(systems: Sequence[System], test: Path, folder: Path, judges: J
         own = (
             folder / "scores" / (Path(run).name if systems[0].preset else folder_name(run, runs[run].folder.resolve()))
         )
-        for task in (task for task in _TASKS if task in taught and task in able[run]):
+        for task in (task for task in _tasks(systems, judges) if task in able[run]):
             log.info("Evaluating %s on %s.", run, task)
             found[task] = Evaluation(own / task, evaluate(loaded, test, task, own / task, judge=judges))
         return found

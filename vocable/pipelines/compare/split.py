@@ -1,9 +1,11 @@
 """Holding out the same recordings for every tokenizer."""
 
+from collections import defaultdict
 from pathlib import Path
 
 from vocable.data.manifest import read_manifest, write_manifest
 from vocable.errors import VocableError
+from vocable.files import check_not_input
 from vocable.noise import stable_hash
 
 _SHARE, _MOST = 0.05, 1000
@@ -11,12 +13,27 @@ _SHARE, _MOST = 0.05, 1000
 
 def split(data: Path, folder: Path, language: str | None) -> tuple[Path, Path]:
     """Write manifests to train and to test on. All recordings of one file stay on one side."""
-    files = {stable_hash("test", row.id): row.audio.resolve() for row in read_manifest(data, language) if row.text}
-    held_out = {files[key] for key in sorted(files)[: min(_MOST, max(1, round(_SHARE * len(files))))]}
-    if len({*files.values()} - held_out) < 1:
-        raise VocableError(f"{data} has too few recordings with text to hold some out. Give more, or --test.")
     paths = folder / "data" / "train.jsonl", folder / "data" / "test.jsonl"
+    for path in paths:
+        check_not_input(path, data)
+    rows = read_manifest(data, language)
+    held_out = _chosen(sorted((stable_hash("test", r.id), r.speaker or "", r.audio.resolve()) for r in rows if r.text))
+    if not held_out:
+        raise VocableError(f"{data} has too few recordings with text to hold some out. Give more, or --test.")
     for path, tests in zip(paths, (False, True), strict=True):
-        rows = (row for row in read_manifest(data, language) if (row.audio.resolve() in held_out) == tests)
-        write_manifest(path, (row for row in rows if row.text or not tests))
+        own = (row for row in read_manifest(data, language) if (row.audio.resolve() in held_out) == tests)
+        write_manifest(path, (row for row in own if row.text or not tests))
     return paths
+
+
+def _chosen(rows: list[tuple[int, str, Path]]) -> set[Path]:
+    """A speaker's recordings go in twos, so that each has the other as its voice prompt."""
+    waiting: dict[str, list[Path]] = defaultdict(list)
+    for _, speaker, file in reversed(rows):
+        waiting[speaker].append(file)
+    chosen, wanted = set[Path](), min(_MOST, max(1, round(_SHARE * len(rows))))
+    for _, speaker, _ in rows:
+        if len(chosen) >= wanted:
+            break
+        chosen.update(waiting[speaker].pop() for _ in waiting[speaker][: 2 if speaker else 1])
+    return chosen if any(file not in chosen for _, _, file in rows) else set()

@@ -30,6 +30,7 @@ class System:
     name: str
     runs: list[str]
     language: str | None
+    layouts: set[str]  # of the preset, or of the finished run
     # If it is yet to be trained:
     preset: str = ""
     overrides: list[dict[str, Any]] = field(default_factory=list)  # of each run
@@ -70,15 +71,15 @@ def plan_systems(
             runs = [str(folder / "runs" / f"{key}-seed{settings['train.seed']}") for settings in each]
             for run, settings in zip(runs, each, strict=True):
                 check_training(preset, data, Path(run), settings, ranks)
-            systems[key] = System(label, runs, base.language, preset, each)
+            systems[key] = System(label, runs, base.language, {*base.layouts.trained}, preset, each)
     return [*systems.values()]
 
 
 def finished_systems(runs: Sequence[str]) -> list[System]:
     if len(runs) < 2:
         raise VocableError("Give a preset with --tokenizers, or at least two finished runs.")
-    labels = _labels(runs)
-    return [System(label, [run], find_model(run).config.language) for label, run in zip(labels, runs, strict=True)]
+    found = zip(_labels(runs), runs, (find_model(run).config for run in runs), strict=True)
+    return [System(label, [run], config.language, {*config.layouts.trained}) for label, run, config in found]
 
 
 def train_system(system: System, data: Path, folder: Path, ranks: Ranks) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vocable.metrics.bootstrap import interval, ratio_draws
+from vocable.metrics.bootstrap import interval, luck_draws, ratio_draws
 from vocable.pipelines.compare.effort import effort
 from vocable.pipelines.compare.scoring import Evaluation, Scored
 from vocable.pipelines.evaluate.figures import figure
@@ -97,9 +97,11 @@ def _add_column(column: Column, rows: list[dict[str, Any]], pairs: Sequence[np.n
     values, draws = {}, {}
     for number, own in enumerate(pairs):
         if own is not None:
-            values[number], draws[number] = float(own[0].sum() / own[1].sum()), ratio_draws(own[0], own[1], number)
-            items = int(own[1].any(0).sum())
-            rows[number] |= figure(column.key, values[number], interval(draws[number]) if items > 1 else None, items)
+            (tops, bottoms), by_run = own.sum(1), own[0].sum(1) / own[1].sum(1).clip(min=1)
+            values[number], items = float(tops.sum() / bottoms.sum()), int(np.count_nonzero(bottoms))
+            draws[number] = ratio_draws(tops, bottoms) + luck_draws(by_run, number)
+            bounds = interval(draws[number].clip(min=min(0, values[number]))) if items > 1 else None
+            rows[number] |= figure(column.key, values[number], bounds, items)
     if len(values) > 1:
         best = (min if column.lower_is_better else max)(values, key=values.__getitem__)
         for number in values:
@@ -123,7 +125,7 @@ def _notes(systems: Sequence[Scored], rows: Sequence[dict[str, Any]], results: S
     backbones = {
         (each.backbone, *(asdict(each.scratch).values() if each.backbone == "scratch" else ())) for each in configs
     }
-    unequal = {"backbones": backbones, "hours of audio seen": {row["hours_seen"] for row in rows}}
+    unequal = {"backbones": backbones, "hours of audio seen": {f"{row['hours_seen'] or 0:.3g}" for row in rows}}
     notes += [f"These runs differ in their {what}." for what, values in unequal.items() if len(values) > 1]
     missing = {reason for result in results for reason in result["left_out"].values() if "is missing" in reason}
     return notes + sorted(missing)

@@ -58,7 +58,7 @@ class CodeStatistics:
                 errors, trials = abx(self._triphones.items(), across, self._seed)
                 result |= figure(name, fmean(errors), ratio_interval(errors, [1] * len(errors)), len(errors))
                 result[f"{name}_trials"] = trials
-        pace = self._spec.frame_rate or self._totals["steps"] / self._totals["seconds"]
+        pace = self._spec.frame_rate or self._totals["steps"] / (self._totals["seconds"] or 1)
         if not self._levels:
             left_out |= dict.fromkeys(("codebook_use", "bit_rate"), _NO_CODES)
             return result | {"latent_rate": pace * self._spec.width}

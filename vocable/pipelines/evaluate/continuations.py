@@ -25,9 +25,9 @@ def evaluate_continuations(
     model: Model, data: Path, folder: EvaluationFolder, language: str | None, judges: Judges, seed: int
 ) -> dict[str, Any]:
     items = read_items(data, language, model, folder, "continue")
-    for role in ("words", "text"):
-        judges.require(role, "A continuation")
-    judges.check_languages({item.language for item in items})
+    judges.require("words", "A continuation")
+    judges.check_languages(languages := {item.language for item in items})
+    judges.check_text(languages)
     folder.note(names := judges.names("words", "text", "speaker", "mos"))
 
     def work(numbers: list[int]) -> Iterator[tuple[int, Row]]:

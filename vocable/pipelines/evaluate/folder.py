@@ -82,7 +82,16 @@ class EvaluationFolder:
         progress, job, rows = self.path / _PROGRESS, _line(self._job.hexdigest()), dict[int, Row]()
         remove_partial_files(self.path)
         first, *lines = progress.read_bytes().split(b"\n") if progress.exists() else [b""]
-        for line in lines if first.strip() == job.strip().encode() else ():
+        if first and first.strip() != job.strip().encode():
+            log.warning("Replacing the evaluation in %s, which was of other weights, data or options.", self.path)
+            for file in [
+                self.path / _RESULT,
+                self.path / _ROWS,
+                *self.path.glob(f"{_AUDIO}/[0-9][0-9][0-9][0-9][0-9]*.wav"),
+            ]:
+                file.unlink(missing_ok=True)
+            lines = []
+        for line in lines:
             with suppress(ValueError):  # An interruption may have cut the last one short.
                 number, row = json.loads(line)
                 rows |= {number: row} if "audio" not in row or (self.path / row["audio"]).exists() else {}

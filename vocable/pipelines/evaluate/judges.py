@@ -14,6 +14,7 @@ from vocable.errors import VocableError, unknown
 from vocable.metrics.unscorable import Unscorable
 from vocable.plugins import is_plugin, plugin_class
 from vocable.progress import log
+from vocable.text import base_language
 
 NO_JUDGE = "none"
 DEFAULTS = {
@@ -33,7 +34,7 @@ _CLASSES = {
     "mos": ("sound_judges", "MosJudge"),
     "visqol": ("sound_judges", "VisqolJudge"),
     "text": ("text_judge", "TextJudge"),
-    "aligner": ("aligner", "Aligners"),
+    "aligner": ("sound_judges", "Aligners"),
 }
 _REMEMBERED = 20_000  # verdicts. A comparison has the same recordings judged beside each system.
 _WORST_MOS = 1.0
@@ -74,12 +75,24 @@ class Judges:
             if self._load("words"):
                 self["words"].check(language)
 
+    def check_text(self, languages: Iterable[str]) -> None:
+        self.require("text", "A continuation")
+        if "text" not in self._chosen and (other := [each for each in languages if base_language(each) != "en"]):
+            raise VocableError(
+                f"The default judge of text knows only English. Give one for {other[0]}: --judge text=NAME."
+            )
+
+    def is_off(self, role: str) -> bool:
+        return self._name(role) == NO_JUDGE
+
     def heard(self, sounds: Sequence[Audio], languages: Sequence[str]) -> list[str]:
         keys = [(language, _identity(sound)) for sound, language in zip(sounds, languages, strict=True)]
         texts = {key: self._verdicts[key] for key in keys if key in self._verdicts}
         new: dict[str, dict[Any, Audio]] = defaultdict(dict)
         for key, sound in zip(keys, sounds, strict=True):
-            if key not in texts:
+            if sound.silent:  # Whisper would hear a word or two.
+                texts[key] = ""
+            elif key not in texts:
                 new[key[0]][key] = sound
         for language, own in new.items():
             texts |= zip(own, self["words"].transcribe([*own.values()], language), strict=True)

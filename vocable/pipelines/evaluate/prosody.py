@@ -17,11 +17,10 @@ _TOLERANCE_SECONDS = 0.025
 
 
 def prosody(judges: Judges, text: str, language: str, sounds: tuple[Audio, Audio], reasons: dict[str, str]) -> Scores:
-    aligners = judges["aligner"]
+    aligner = judges["aligner"](language)
     if not (words := split_words(text, language)):
         raise Unscorable("The row's 'text' has no words.")
     try:
-        aligner = aligners(language)
         before = np.array(aligner.align(sounds[0], words))
     except VocableError as error:
         raise Unscorable("The text cannot be aligned with the recording.") from error

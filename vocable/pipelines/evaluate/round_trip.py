@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import torch
+
 from vocable.audio import Audio
 from vocable.data.manifest import Utterance, blame, read_manifest
 from vocable.data.store import Example, Store, is_store
 from vocable.errors import VocableError
 from vocable.pipelines.evaluate.folder import EvaluationFolder
+from vocable.progress import log
 from vocable.text import language_tag
 from vocable.tokenizers import Tokenizer
 from vocable.tokens import Tokens
@@ -22,9 +25,10 @@ class Tokenized:
     number: int
     source: Utterance | Example
     original: Audio | None  # A store has none.
-    tokens: Tokens
     seconds: float
-    spent: float | None  # its share of the seconds that encoding took
+    tokens: Tokens | None = None
+    refusal: str | None = None  # why there are none
+    spent: float | None = None  # its share of the seconds that encoding took
 
 
 class RoundTrip:
@@ -50,23 +54,35 @@ class RoundTrip:
         return count, languages
 
     def encoded(self) -> Iterator[list[Tokenized]]:
-        tokenizer, rate = self._tokenizer, self._tokenizer.spec.sample_rate
+        rate = self._tokenizer.spec.sample_rate
         for chunk in _chunks(self._sources()):
-            tokens, pace = [source.tokens for _, source, _ in chunk if isinstance(source, Example)], None
-            seconds = [audio.seconds if audio else source.seconds for _, source, audio in chunk]  # type: ignore[union-attr]
-            if not tokens:
-                given = [(Audio(audio.mono(rate), rate), source.text) for _, source, audio in chunk if audio]
-                with blame(f"{self._data}, '{chunk[0][1].id}' to '{chunk[-1][1].id}'"):
-                    tokens, spent = self._timed("encode", lambda own: tokenizer.encode(*zip(*own, strict=True)), given)
-                pace = spent / sum(seconds)
-            rows = zip(chunk, map(self._leading, tokens), seconds, strict=True)
-            yield [Tokenized(*row, own, length, pace and pace * length) for row, own, length in rows]
+            if stored := [(n, each) for n, each, _ in chunk if isinstance(each, Example)]:
+                yield [Tokenized(n, each, None, each.seconds, self._leading(each.tokens)) for n, each in stored]
+                continue
+            clips = [Tokenized(n, source, audio, audio.seconds) for n, source, audio in chunk if audio]
+            inputs = [(clip, Audio(clip.original.mono(rate), rate)) for clip in clips if clip.original]
+            clips, spent = self._timed("encode", self._encode, inputs)
+            if len(clips) > 1 and all(clip.refusal for clip in clips):  # Then the cause is not in the recordings.
+                raise VocableError(f"{self._data}, '{clips[0].source.id}': {clips[0].refusal}")
+            pace = spent / sum(clip.seconds for clip in clips)
+            yield [replace(clip, spent=pace * clip.seconds) for clip in clips]
 
     def decoded(self, clips: Sequence[Tokenized]) -> list[tuple[Audio, float]]:
-        """Each one's sound, and its share of the time."""
-        sounds, spent = self._timed("decode", self._tokenizer.decode, [clip.tokens for clip in clips])
-        pace = spent / sum(clip.seconds for clip in clips)
-        return [(sound, pace * clip.seconds) for sound, clip in zip(sounds, clips, strict=True)]
+        """Each one's sound, which is silence if it was refused, and its share of the time."""
+        tokens, rate = [clip.tokens for clip in clips if clip.tokens is not None], self._tokenizer.spec.sample_rate
+        sounds, spent = self._timed("decode", self._tokenizer.decode, tokens)
+        made, pace = iter(sounds), spent / sum(clip.seconds for clip in clips)
+        return [(Audio(torch.zeros(1), rate) if clip.refusal else next(made), pace * clip.seconds) for clip in clips]
+
+    def _encode(self, inputs: list[tuple[Tokenized, Audio]]) -> list[Tokenized]:
+        try:
+            tokens = self._tokenizer.encode([audio for _, audio in inputs], [clip.source.text for clip, _ in inputs])
+        except VocableError as error:
+            if len(inputs) > 1:
+                return [self._encode([each])[0] for each in inputs]
+            log.warning("'%s': %s It counts as silence.", inputs[0][0].source.id, error)
+            return [replace(inputs[0][0], refusal=str(error))]
+        return [replace(clip, tokens=self._leading(own)) for (clip, _), own in zip(inputs, tokens, strict=True)]
 
     def _timed[T, R](self, name: str, work: Callable[[list[T]], R], inputs: list[T]) -> tuple[R, float]:
         if name not in self._warm:

@@ -23,6 +23,7 @@ from vocable.pipelines.evaluate.judges import Judges
 from vocable.pipelines.model import Clip, Model
 from vocable.pipelines.model.prompts import without_words
 from vocable.pipelines.model.results import Speech, joined
+from vocable.pretrained.aligner import load_aligner
 from vocable.progress import log
 from vocable.tokens import Tokens
 
@@ -35,14 +36,23 @@ def evaluate_speech(
     judges.require("words", "A model's speech")
     judges.check_languages({item.language for item in items})
     folder.note(names := judges.names("words", "speaker", "mos"))
-    prompts = _prompts(items, seed) if model.corpus.takes_voice else [None] * len(items)
+    prompts = _prompts(items, seed)
+
+    if items[0].prompt_text and model.corpus.takes_voice and "interleaved" in model.layouts:
+        load_aligner(items[0].language, device=model.lm.device)  # Its absence is not the model's failure.
 
     def row(number: int, speech: Speech, heard: str) -> Row:
         item, reasons = items[number], dict[str, str]()
         errors, ran_away = count_errors(item.text, heard, item.language), speech.stop_reason == "length"
         cut_off = not ran_away and is_cut_off(*(units(text, item.language) for text in (item.text, heard)))
-        scores: Scores = errors.scores() | {"runaway": (int(ran_away), 1), "cut_off": (int(cut_off), 1)}
+        scores: Scores = errors.scores() | {"cut_off": (int(cut_off), 1)}
+        if model.config.by_word:
+            reasons["runaway"] = "A TASLM's text sets the length of its speech."
+        else:
+            scores["runaway"] = int(ran_away), 1
         with noting(reasons, "speaker_similarity"):
+            if model.corpus.takes_voice and not prompts[number]:
+                raise Unscorable("The speaker has no other row to give the model as a prompt.")
             scores["speaker_similarity"] = _similarity(judges, prompts[number] or item, speech), 1
         with noting(reasons, "mos"):
             scores["mos"] = judges.mos(speech), 1
@@ -86,8 +96,10 @@ def _prompts(items: Sequence[Item], seed: int) -> list[Item | None]:
 
 
 def _voice(model: Model, prompt: Item | None) -> Clip | None:
-    if not prompt or model.config.by_word:
-        return prompt.recording if prompt else None
+    if not (prompt and model.corpus.takes_voice):
+        return None
+    if model.config.by_word:
+        return prompt.recording
     if isinstance(prompt.recording, Tokens):  # They have their words, and must give the same prompt as their manifest.
         return without_words(prompt.recording)
     return model.voice(prompt.recording, prompt.prompt_text, prompt.language)

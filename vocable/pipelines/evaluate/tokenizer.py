@@ -39,13 +39,15 @@ def evaluate_tokenizer(
     lessons = _lessons(tokenizer, levels, Path(probe_data), data, language, folder) if probe_data else None
     names = judges.names(*["words", "aligner"] * bool(languages), "speaker", "emotion", "mos", "visqol")
     judges.check_languages(languages)
+    if "aligner" in names:
+        names["aligner"] = judges["aligner"].load(languages)
     kinds = sorted({str(weight.dtype) for weight in tokenizer.parameters()})
     folder.note(tokenizer.fingerprint, kinds, tokenizer.keep_tail, levels, seed, names)
 
     def work(numbers: list[int]) -> Iterator[tuple[int, Row]]:
         wanted, probe = set(numbers), _trained_probe(tokenizer, lessons, seed) if lessons and numbers else None
         for chunk in trip.encoded():
-            reasons = {each.number: statistics.add(each.source, each.tokens, each.seconds) for each in chunk}
+            reasons = {e.number: statistics.add(e.source, e.tokens, e.seconds) for e in chunk if e.tokens is not None}
             if not (chunk := [each for each in chunk if each.number in wanted]):
                 continue
             sounds, spent = zip(*trip.decoded(chunk), strict=True)
@@ -54,14 +56,16 @@ def evaluate_tokenizer(
                 Clip(each.source, each.original, sound, in_step) for each, sound in zip(chunk, sounds, strict=True)
             ]
             for each, row, sound, decoding in zip(chunk, score_clips(clips, judges), sounds, spent, strict=True):
-                row["left_out"] |= reasons[each.number]
+                row["left_out"] |= reasons.get(each.number, dict.fromkeys(("pnmi", "abx"), "It was refused."))
+                row |= {"refused": each.refusal} if each.refusal else {}
                 with noting(row["left_out"], "probe_wer"):
                     _add_probe(row, probe, tokenizer, each)
                 yield each.number, row | folder.save(each.number, sound) | {"spent": [each.spent, decoding]}
 
     rows = folder.collect(count, work)
     seconds, figures = sum(row["seconds"] for row in rows), summary(rows)
-    result = {"tokenizer": tokenizer.name, "utterances": count, "seconds": seconds, "judges": names}
+    result: dict[str, Any] = {"tokenizer": tokenizer.name, "utterances": count, "seconds": seconds, "judges": names}
+    result["refused"] = sum("refused" in row for row in rows)
     result |= figures | statistics.figures(figures["left_out"])
     for name, spent in zip(
         ("encode_speed", "decode_speed"), zip(*(row["spent"] for row in rows), strict=True), strict=True
@@ -92,8 +96,10 @@ def _trained_probe(tokenizer: Tokenizer, lessons: RoundTrip, seed: int) -> "Prob
     from vocable.metrics.probe import train_probe
 
     examples, seconds = [], 0.0
-    for clip in (clip for chunk in lessons.encoded() for clip in chunk if clip.source.text):
-        text = " ".join(normalise(clip.source.text or "", clip.source.language))
+    for clip in (clip for chunk in lessons.encoded() for clip in chunk):
+        if clip.tokens is None or not clip.source.text:
+            continue
+        text = " ".join(normalise(clip.source.text, clip.source.language))
         examples.append((tokenizer.latents_of(clip.tokens).to("cpu", torch.bfloat16), text))
         if (seconds := seconds + clip.seconds) >= _PROBE_SECONDS:
             break
@@ -111,6 +117,6 @@ def _add_probe(row: Row, probe: "Probe | None", tokenizer: Tokenizer, clip: Toke
         raise Unscorable(NO_TEXT)
     from vocable.metrics.error_rate import transcript_scores
 
-    row["heard_by_probe"] = probe.transcribe(tokenizer.latents_of(clip.tokens))
+    row["heard_by_probe"] = "" if clip.tokens is None else probe.transcribe(tokenizer.latents_of(clip.tokens))
     scores = transcript_scores(clip.source.text, row["heard_by_probe"], clip.source.language)
     row["scores"] |= {f"probe_{name}": pair for name, pair in scores.items()}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import chain, islice
 from typing import Any
 
@@ -65,6 +66,7 @@ class FrameSpeaker(Model):
 
     def __init__(self, trained: Trained, precision: str = "fp32", compile: Compile = False) -> None:
         super().__init__(trained, precision, compile)
+        self._aligners = cache(partial(load_aligner, device=self.lm.device))
         rate = self.lm.space.step_rate
         self._pace = Pace(rate, self.corpus.steps_per_id, math.ceil(self.config.max_seconds * rate))
         # The most seconds that the model has seen at once, and the most that it has seen often.
@@ -96,7 +98,7 @@ class FrameSpeaker(Model):
         language = self.known_language(language)
         words, times = [word.text for word in self._read(text, language)], None
         if "interleaved" in self.layouts:
-            times = torch.tensor(load_aligner(language, device=self.lm.device).align(audio, words))
+            times = torch.tensor(self._aligners(language).align(audio, words))
         return replace(self.tokenizer.encode(audio), words=tuple(words), word_times=times)
 
     def _voice(self, voice: Clip | None) -> Tokens | None:
