@@ -5,7 +5,8 @@ from itertools import zip_longest
 
 import pytest
 import torch
-from corpus import DIT, hum, make_backbone, read_rows, train_codec, train_holitok
+from corpus import DIT, MICRO, hum, make_backbone, read_rows, train_codec, train_holitok
+from own_parts import HUM_JUDGE
 from step_job import check_dit, check_step
 
 import vocable
@@ -232,3 +233,13 @@ def test_holitoks_recorded_chunks_equal_its_whole_clip(device, holitok):
         chunks = [*(stream.push(tokens(own)) for own in (scale * latents).split(4)), stream.finish()]
         expected = holitok.decode(tokens(scale * latents)).samples
         torch.testing.assert_close(torch.cat([chunk.samples for chunk in chunks], 1), expected, atol=1e-3, rtol=0)
+
+
+def test_a_comparison_and_a_probe_run_on_the_device(device, toy_store, manifest, tmp_path):
+    name, judge = toy_store.index.tokenizer, [*HUM_JUDGE, "text=py:own_parts.Counting"]
+    options = {"tokenizers": [name, f"{name}:codes"], "overrides": MICRO | {"layouts.speech": 1}, "judge": judge}
+    first, _ = vocable.compare("tiny", manifest, tmp_path, **options, device=device)["systems"]
+    here, there = (vocable.load(first["runs"][0], where).plausibility([hum([1, 2])[0]]) for where in ("cpu", device))
+    assert there[0].speech == pytest.approx(here[0].speech, rel=0.05) and first["continue_perplexity"] > 1
+    probed = vocable.evaluate(name, tmp_path / "data/test.jsonl", judge="none", probe=manifest, device=device)
+    assert probed["probe_cer"] < 1
