@@ -7,9 +7,11 @@ import argparse
 from itertools import batched
 from pathlib import Path
 
+import numpy as np
 from texts import count_for, shuffled_sentences
 
 import vocable
+from vocable.metrics.bootstrap import ratio_interval
 from vocable.metrics.error_rate import count_errors
 from vocable.noise import keyed
 from vocable.pretrained.recogniser import Recogniser
@@ -28,11 +30,15 @@ def main() -> None:
     vocabulary = vocable.load(given.model, compile=False).vocabulary
     lines = [line for line in lines[:WORDS] if not vocabulary.lacks(line, "en")]
     texts = [" ".join(group) for group in batched(lines[: count_for(WORDS, lines)], SENTENCES)]
+    first = None
     for precision in given.precisions:
         heard = judge.transcribe(vocable.load(given.model, precision=precision).speak(texts), "en")
         counts = [count_errors(*pair, "en") for pair in zip(texts, heard, strict=True)]
-        words = sum(each.length for each in counts)
-        print(f"{precision}: WER {sum(each.errors for each in counts) / words:.1%} over {words} words", flush=True)
+        errors, words = np.array([(each.errors, each.length) for each in counts]).T
+        first = errors if first is None else first
+        low, high = ratio_interval(errors - first, words)
+        rate = f"WER {errors.sum() / words.sum():.1%} over {words.sum()} words"
+        print(f"{precision}: {rate}, {100 * low:+.1f} to {100 * high:+.1f} points from the first", flush=True)
 
 
 if __name__ == "__main__":
