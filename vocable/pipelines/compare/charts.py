@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 WIDTH, HEIGHT = 420, 260
-_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 24, 16, 44
+_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 30, 16, 44
 
 Points = Sequence[tuple[float, float]]
 
@@ -13,7 +13,7 @@ Points = Sequence[tuple[float, float]]
 def chart(
     title: str, axes: tuple[str, str], series: Sequence[tuple[str, Points]], log_x: bool = False
 ) -> dict[str, Any]:
-    """Each of `series` is a name and its points. One point is drawn as a dot with its name, and more as a line."""
+    """Each of `series` is a name and its points. One point is drawn as a dot, and more as a line."""
     series = [(name, [(math.log10(x) if log_x else x, y) for x, y in points]) for name, points in series if points]
     across, x_ticks = _axis([x for _, points in series for x, _ in points], _LEFT, WIDTH - _RIGHT, log_x)
     up, y_ticks = _axis([y for _, points in series for _, y in points], HEIGHT - _BOTTOM, _TOP, False)

@@ -26,4 +26,4 @@ def effort(run: Description) -> dict[str, Any]:
 
     spent = {"hours_seen": total("audio_seconds_per_second") / 3600, "positions": round(total("tokens_per_second"))}
     spent["training_seconds"] = sum(row["elapsed"] for row in rows)
-    return {"parameters": sum(sizes)} | (spent if rows else dict.fromkeys(spent))
+    return {"weights": sum(sizes)} | (spent if rows else dict.fromkeys(spent))

@@ -15,7 +15,7 @@ LEGEND = (
 _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "head": ("Head", str),
     "bit_rate": ("Bit/s", "{:,.0f}".format),
-    "parameters": ("Parameters", lambda count: f"{count / 1e6:,.1f}M"),
+    "weights": ("Weights", lambda count: f"{count / 1e6:,.1f}M"),
     "hours_seen": ("Hours seen", "{:,.1f}".format),
     "positions": ("Positions trained", lambda count: f"{count / 1e6:,.2f}M"),
     "training_seconds": (
@@ -39,7 +39,7 @@ def cells(result: dict[str, Any]) -> list[tuple[str, list[Cell]]]:
         (title, [Cell("" if system[key] is None else form(system[key])) for system in systems])
         for key, (title, form) in _FACTS.items()
     ]
-    return scores + facts
+    return [(title, row) for title, row in scores + facts if any(cell.text for cell in row)]
 
 
 def as_markdown(result: dict[str, Any]) -> str:
