@@ -31,6 +31,7 @@ STAGES = ["zero1", "zero2", "zero3"]
 SHARDING = STAGES[1:]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "DS_ACCELERATOR": "cpu"}
+ENVIRONMENT["PYTHONPATH"] = str(Path(__file__).parents[1])  # for the examples
 
 # Seven uneven clips, of which a step takes one to four: a rank often has nothing, or only ASR while the other has TTS.
 COMMON = {

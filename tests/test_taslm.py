@@ -331,7 +331,7 @@ def test_evaluation_scores_text_speech_and_cascade_apart(emb, rows, tmp_path, mo
     names = ("text_accuracy", "speech_accuracy", "cascade_accuracy", "text_over_cascade", "speech_over_text", "refused")
     assert [result[name] for name in names] == [0.5, 0, 0.5, 1, 0, 1]
     assert result["text_accuracy_interval"] == [0, 1]
-    assert read_rows(tmp_path / "out/utterances.jsonl")[1]["cascade"] == "It is 8."
+    assert read_rows(tmp_path / "out/utterances.jsonl")[0]["cascade"] == "It is 8."
 
 
 def test_the_cascade_is_the_untouched_text_model(emb, heard, chat_model):

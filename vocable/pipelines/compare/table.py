@@ -125,7 +125,10 @@ def _notes(systems: Sequence[Scored], rows: Sequence[dict[str, Any]], results: S
     backbones = {
         (each.backbone, *(asdict(each.scratch).values() if each.backbone == "scratch" else ())) for each in configs
     }
-    unequal = {"backbones": backbones, "hours of audio seen": {f"{row['hours_seen'] or 0:.3g}" for row in rows}}
+    unequal: dict[str, set[Any]] = {
+        "backbones": backbones,
+        "hours of audio seen": {f"{row['hours_seen'] or 0:.3g}" for row in rows},
+    }
     notes += [f"These runs differ in their {what}." for what, values in unequal.items() if len(values) > 1]
     missing = {reason for result in results for reason in result["left_out"].values() if "is missing" in reason}
     return notes + sorted(missing)
