@@ -44,9 +44,7 @@ class Monitor:
 
     def __init__(self, folder: RunFolder, config: TrainConfig, done: int, last: int) -> None:
         self._metrics, self._events = folder.path / METRICS, folder.path / "tensorboard"
-        text = self._metrics.read_text(encoding="utf-8") if self._metrics.exists() else ""
-        whole_lines = text.split("\n")[:-1]
-        rows = [row for row in map(json.loads, whole_lines) if row["step"] <= done]
+        rows = [row for row in folder.read_metrics() if row["step"] <= done]
         write_text(self._metrics, "".join(json.dumps(row) + "\n" for row in rows))
         self.last_row: dict[str, float] = rows[-1] if rows else {"step": done}
         self._board: Any = None

@@ -1,5 +1,6 @@
 """A run's folder: who may write in it, and with which settings."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -76,6 +77,11 @@ class RunFolder:
 
     def read_settings(self) -> dict[str, Any]:
         return read_yaml(self.path / CONFIG)
+
+    def read_metrics(self) -> list[dict[str, float]]:
+        """The rows logged so far, without a last one that an interruption cut short."""
+        path = self.path / METRICS
+        return [*map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])] if path.exists() else []
 
     def write_settings(self, settings: dict[str, Any]) -> None:
         write_text(self.path / CONFIG, OmegaConf.to_yaml(settings))

@@ -10,7 +10,7 @@ from vocable.noise import stable_hash
 from vocable.pipelines.compare.report import write_reports
 from vocable.pipelines.compare.scoring import check_test, score_systems
 from vocable.pipelines.compare.split import split
-from vocable.pipelines.compare.systems import System, finished_systems, plan_systems, train_system
+from vocable.pipelines.compare.systems import finished_systems, plan_systems, train_system
 from vocable.pipelines.compare.table import tabulate
 from vocable.pipelines.evaluate.judges import Choice, Judges
 from vocable.ranks import join_ranks
@@ -36,7 +36,7 @@ def compare(
     test. Called again, it keeps what is finished. Under a launcher, every rank makes the same call.
     """
     ranks, folder, data = join_ranks(device), Path(out), Path(data)
-    judges, systems = Judges(judge, ranks.device), list[System]()
+    judges = Judges(judge, ranks.device)
     given = [*map(str, config)] if isinstance(config, list | tuple) else [str(config)]
     ranks.first(lambda: check_output_folder(folder, _MARKER))
     if tokenizers is None:

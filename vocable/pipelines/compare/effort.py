@@ -1,25 +1,18 @@
 """What a run was given, and what it spent, from the files in its folder."""
 
-import json
 import math
 from typing import Any
 
 from safetensors import safe_open
 
 from vocable.lm.saved import WEIGHTS, Description
-from vocable.training.run_folder import METRICS
-
-
-def metrics(run: Description) -> list[dict[str, float]]:
-    """None for a model that came without its run."""
-    path = run.folder / METRICS
-    return [*map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])] if path.exists() else []
+from vocable.training.run_folder import RunFolder
 
 
 def effort(run: Description) -> dict[str, Any]:
     with safe_open(run.folder / WEIGHTS, "pt") as file:
         sizes = [math.prod(file.get_slice(name).get_shape()) for name in file.keys()]  # noqa: SIM118
-    rows = [row for row in metrics(run) if "elapsed" in row]
+    rows = [row for row in RunFolder(run.folder).read_metrics() if "elapsed" in row]
 
     def total(rate: str) -> float:
         return sum(row.get(rate, 0) * row["elapsed"] for row in rows)

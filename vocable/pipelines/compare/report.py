@@ -14,11 +14,11 @@ import jinja2
 from vocable.audio import Audio, write_pieces
 from vocable.files import write_json, write_text
 from vocable.pipelines.compare.charts import chart
-from vocable.pipelines.compare.effort import metrics
 from vocable.pipelines.compare.formats import LEGEND, as_csv, as_markdown, cells
 from vocable.pipelines.compare.scoring import Evaluation, Scored
 from vocable.pipelines.compare.table import COLUMNS
 from vocable.pipelines.evaluate.folder import Row, read_rows
+from vocable.training.run_folder import RunFolder
 
 _WORST, _OTHERS = 10, 10  # sentences to listen to
 _MOST_SECONDS = 30  # of each
@@ -61,7 +61,7 @@ def _qualities(result: dict[str, Any], systems: Sequence[Scored]) -> list[dict[s
 
 def _curve(system: Scored) -> dict[str, Any] | None:
     """Each system has its own axes, since each loss is in its own tokenizer's units."""
-    rows, series = metrics(system.runs[0]), []
+    rows, series = RunFolder(system.runs[0].folder).read_metrics(), []
     for title, key in (("training", "loss"), ("validation", "valid_loss")):
         points = [(row["step"], row[key]) for row in rows if math.isfinite(row.get(key, math.nan))]
         series += [(title, points[:: -math.ceil(len(points) / _CURVE_POINTS)][::-1])] if points else []
