@@ -1,6 +1,7 @@
 """Flow matching on the straight path from noise, at time 0, to data, at time 1."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -19,15 +20,20 @@ def towards(denoise: Field) -> Field:
     return lambda x, time: (denoise(x, time) - x) / (1 - time)
 
 
-def solve(velocity: Field, noise: Tensor, steps: int, midpoint: bool = False) -> Tensor:
-    """Follow the flow from `noise` to data in equal steps: Euler's, or the midpoint rule's at two evaluations each."""
-    x = noise
-    for step in range(steps):
-        time = x.new_full((*x.shape[:-1], 1), step / steps)
+def solve(velocity: Field, noise: Tensor, steps: int, midpoint: bool = False, cosine: bool = False) -> Tensor:
+    """Follow the flow from `noise` to data in Euler's steps, or the midpoint rule's at two evaluations each.
+
+    The steps are equal, or with `cosine` shortest near the noise.
+    """
+    x, times = noise, [step / steps for step in range(steps + 1)]
+    if cosine:  # Rounded as in fp32, since a network may magnify its time a thousandfold.
+        times = (1 - (torch.linspace(0, 1, steps + 1, device="cpu") * (torch.pi / 2)).cos()).tolist()
+    for start, stop in pairwise(times):
+        time, size = x.new_full((*x.shape[:-1], 1), start), stop - start
         slope = velocity(x, time)
         if midpoint:
-            slope = velocity(x + slope / (2 * steps), time + 1 / (2 * steps))
-        x = x + slope / steps
+            slope = velocity(x + slope * (size / 2), time + size / 2)
+        x = x + slope * size
     return x
 
 

@@ -54,6 +54,11 @@ class DilatedConv(Conv):
             result = self.linear(x.unfold(1, reach + 1, 1)[..., :: self.dilation].mT.flatten(2))
         return result if onto is None else result.add_(onto)
 
+    def centred(self, x: Tensor) -> Tensor:
+        """A whole clip, with the kernel's middle on each step."""
+        ahead = (self.kernel - 1) // 2 * self.dilation
+        return self(F.pad(x, (0, 0, 0, ahead)), {})[:, ahead:]
+
     def _transformed_weight(self) -> Tensor:
         """Only a frozen parameter's is kept. A normalised weight or a fused optimiser changes without a trace."""
         weight = self.linear.weight
