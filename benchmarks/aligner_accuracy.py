@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from vocable.audio import Audio
-from vocable.data.manifest import read_manifest
+from vocable.data.corpus import read_corpus
 from vocable.pretrained.aligner import load_aligner
 from vocable.text import split_words, time_words
 
@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--language")
     parser.add_argument("--clips", type=int, default=30)
     options = parser.parse_args()
-    rows = [row for row in read_manifest(options.manifest, options.language) if row.words][: options.clips]
+    rows = [row for row in read_corpus(options.manifest, options.language) if row.words][: options.clips]
     aligner = load_aligner(rows[0].language, options.aligner)
 
     errors, seconds, start = [], 0.0, time.perf_counter()

@@ -18,14 +18,14 @@ import numpy as np
 from resemblyzer import VoiceEncoder, preprocess_wav
 
 import vocable
-from vocable.data.manifest import read_manifest
+from vocable.data.corpus import read_corpus
 
 CLIPS, FEWEST_CLIPS = 4, 3
 
 
 def speakers(manifests):
     clips = defaultdict(list)
-    for row in (row for manifest in manifests for row in read_manifest(manifest)):
+    for row in (row for manifest in manifests for row in read_corpus(manifest)):
         clips[row.speaker].append(row)
     return {
         name: sorted(own[:CLIPS], key=lambda row: len(row.text))
@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=10, help="of sentences for each speaker")
     given = parser.parse_args()
     model, seen = vocable.load(given.model), speakers(given.seen)
-    texts = [row.text for row in islice(read_manifest(given.sentences), given.count)]
+    texts = [row.text for row in islice(read_corpus(given.sentences), given.count)]
     for name, group, transcribed in [
         ("seen", seen, False),
         ("seen", seen, True),

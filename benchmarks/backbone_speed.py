@@ -14,7 +14,7 @@ import torch
 from timing import best_times
 from transformers import AutoModelForCausalLM, AutoTokenizer, CompileConfig
 
-from vocable.data.manifest import read_manifest
+from vocable.data.corpus import read_corpus
 from vocable.decoding.cache import Cache
 from vocable.decoding.engine import Engine
 from vocable.lm.tuning import WEIGHT_PRECISIONS, tune_backbone
@@ -91,7 +91,7 @@ def main() -> None:
     given = parser.parse_args()
     writers = {f"Vocable, {each}": ours(given.backbone, each) for each in WEIGHT_PRECISIONS}
     writers |= {f"`generate`, {PEERS[each]}": theirs(given.backbone, each) for each in given.peers}
-    words = [word for row in read_manifest(given.manifest) for word in row.text.split()][:WORDS]
+    words = [word for row in read_corpus(given.manifest) for word in row.text.split()][:WORDS]
     ids = torch.tensor(AutoTokenizer.from_pretrained(given.backbone)(" ".join(words)).input_ids)
     windows, cells = ids.unfold(0, WINDOW, WINDOW), {name: [] for name in writers}
     for batch in given.batches:

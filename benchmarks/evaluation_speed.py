@@ -16,7 +16,8 @@ import torch
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 import vocable
-from vocable.data.manifest import read_manifest, write_manifest
+from vocable.data.corpus import read_corpus
+from vocable.data.manifest import write_manifest
 from vocable.metrics.error_rate import count_errors
 from vocable.pipelines.evaluate.judges import DEFAULTS
 
@@ -44,7 +45,7 @@ def main() -> None:
     parser.add_argument("manifest", type=Path)
     parser.add_argument("--clips", type=int, default=200)
     given = parser.parse_args()
-    model, rows = vocable.load(given.model), list(islice(read_manifest(given.manifest), given.clips))
+    model, rows = vocable.load(given.model), list(islice(read_corpus(given.manifest), given.clips))
     model.warm_up()
     with tempfile.TemporaryDirectory() as name:
         write_manifest(data := Path(name, "test.jsonl"), rows)

@@ -14,7 +14,7 @@ import torch
 from timing import best_times
 
 import vocable
-from vocable.data.manifest import read_manifest
+from vocable.data.corpus import read_corpus
 from vocable.pipelines.model.results import Speech
 
 
@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     model = vocable.load(options.model, options.device)
-    texts = [row.text for row in read_manifest(options.manifest, model.config.language) if row.text]
+    texts = [row.text for row in read_corpus(options.manifest, model.config.language) if row.text]
     sentence, passage = texts[0], " ".join(texts[:6])
 
     def command_line() -> list[Speech]:

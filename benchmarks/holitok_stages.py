@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 
 import vocable
-from vocable.data.manifest import read_manifest
+from vocable.data.corpus import read_corpus
 from vocable.metrics.stoi import stoi
 from vocable.tokenizers.holitok.learning import STAGES
 
@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("--train", type=Path, required=True)
     parser.add_argument("--test", type=Path, required=True)
     given = parser.parse_args()
-    train, test = list(islice(read_manifest(given.train), PROBE_CLIPS)), list(read_manifest(given.test))
+    train, test = list(islice(read_corpus(given.train), PROBE_CLIPS)), list(read_corpus(given.test))
     for folder in [*(given.run / stage for stage in STAGES if (given.run / stage).is_dir()), given.run]:
         print(json.dumps({"weights": folder.name, **measure(folder, train, test)}), flush=True)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from vocable.audio import Audio
-from vocable.data.manifest import read_manifest
+from vocable.data.corpus import read_corpus
 from vocable.noise import keyed
 from vocable.pipelines.evaluate.figures import summary
 from vocable.pipelines.evaluate.judges import Judges
@@ -43,7 +43,7 @@ def main() -> None:
     given = parser.parse_args()
     allow_typed(given.judge)
     judges = Judges(given.judge, torch.device("cpu"))
-    rows = list({row.speaker: row for row in read_manifest(given.manifest)}.values())
+    rows = list({row.speaker: row for row in read_corpus(given.manifest)}.values())
     clean = [Audio.load(row.audio) for row in rows]
     cases = clean, [noisy(audio, row.id) for audio, row in zip(clean, rows, strict=True)], clean[1:] + clean[:1]
     results = [

@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import vocable
-from vocable.data.manifest import read_manifest
+from vocable.data.corpus import read_corpus
 from vocable.pretrained.aligner import CtcAligner
 from vocable.pretrained.whisper import Whisper
 
@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--rows", type=int, default=4, help="after one to warm up")
     given = parser.parse_args()
-    first, *rows = islice(read_manifest(given.manifest), given.rows + 1)
+    first, *rows = islice(read_corpus(given.manifest), given.rows + 1)
     print("| model | task | seconds | where they go |\n|---|---|---|---|")
     for name in given.models:
         model = vocable.load(name, "cpu", given.precision)

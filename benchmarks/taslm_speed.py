@@ -17,7 +17,7 @@ import torch
 from timing import best_times
 
 import vocable
-from vocable.data.manifest import read_manifest
+from vocable.data.corpus import read_corpus
 from vocable.layers.packing import Packing
 from vocable.lm.layouts import aligned, spoken_turn
 from vocable.lm.parts import Compose
@@ -67,7 +67,7 @@ def continuation(model, clip):
 
 def first_sound(model, manifest):
     waits = []
-    for row in islice(read_manifest(manifest), QUESTIONS + 1):
+    for row in islice(read_corpus(manifest), QUESTIONS + 1):
         audio, start = vocable.Audio.load(row.audio), time.perf_counter()
         next(model.stream_answer(audio))
         waits.append(time.perf_counter() - start)

@@ -18,7 +18,8 @@ import torch
 import vocable
 from vocable import Audio
 from vocable.data.augment import stretched
-from vocable.data.manifest import Utterance, read_manifest
+from vocable.data.corpus import read_corpus
+from vocable.data.manifest import Utterance
 from vocable.metrics.error_rate import count_errors
 from vocable.pretrained.aligner import load_aligner
 from vocable.pretrained.recogniser import Recogniser
@@ -31,7 +32,7 @@ NEW_WORDS = "yellow morning people never garden suddenly window happy river alwa
 
 class Trial:
     def __init__(self, options: argparse.Namespace) -> None:
-        self.taste, self.rows = vocable.load_tokenizer(options.tokenizer), list(read_manifest(options.test))
+        self.taste, self.rows = vocable.load_tokenizer(options.tokenizer), list(read_corpus(options.test))
         self.aligner, self.judge, self.options = load_aligner("en"), Recogniser(), options
 
     def times(self, audio: Audio, text: str) -> np.ndarray:
@@ -59,7 +60,7 @@ class Trial:
         for factor in FACTORS:
             self._donate(f"{factor} times as long", [(row, stretched(Audio.load(row.audio), factor)) for row in rows])
         if self.options.other_voice:
-            others = {row.text: row.audio for row in read_manifest(self.options.other_voice)}
+            others = {row.text: row.audio for row in read_corpus(self.options.other_voice)}
             pairs = [(row, Audio.load(others[row.text])) for row in self.rows if row.text in others]
             self._donate("another voice", pairs[: self.options.donors])
 
@@ -119,7 +120,7 @@ class Trial:
 
     def long(self) -> None:
         """Ten minutes of two voices in turn, each mostly on a channel of its own, without a transcript."""
-        voices = self.rows, list(read_manifest(self.options.other_voice))
+        voices = self.rows, list(read_corpus(self.options.other_voice))
         turns, seconds, number = [], 0.0, 0
         while seconds < 600:
             rows, balance = voices[number % 2], torch.tensor([[1.0], [0.2]]).roll(number % 2)

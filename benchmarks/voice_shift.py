@@ -19,14 +19,15 @@ import numpy as np
 from resemblyzer import VoiceEncoder, preprocess_wav
 
 import vocable
-from vocable.data.manifest import Utterance, read_manifest
+from vocable.data.corpus import read_corpus
+from vocable.data.manifest import Utterance
 from vocable.settings import read_overrides
 
 HELD_OUT = 3
 
 
 def write_manifest(path: Path, rows: list[Utterance]) -> Path:
-    lines = (json.dumps({"id": row.id, "audio": str(row.audio.resolve()), "text": row.text}) for row in rows)
+    lines = (json.dumps({"id": row.id, "audio": str(row.audio.path.resolve()), "text": row.text}) for row in rows)
     path.write_text("\n".join(lines))
     return path
 
@@ -44,8 +45,8 @@ def main() -> None:
     def voice(paths: Iterable[Path]) -> np.ndarray:
         return encoder.embed_speaker([preprocess_wav(vocable.Audio.load(path).mono(16000).numpy()) for path in paths])
 
-    sentences = list(read_manifest(options.test, None))[: options.sentences]
-    corpus = list(read_manifest(options.manifest, None))
+    sentences = list(read_corpus(options.test, None))[: options.sentences]
+    corpus = list(read_corpus(options.manifest, None))
     rows = {name: [row for row in corpus if row.speaker == name] for name in options.speakers}
     voices = {"own": voice(row.audio for row in sentences)}
     voices |= {name: voice(row.audio for row in own[-HELD_OUT:]) for name, own in rows.items()}

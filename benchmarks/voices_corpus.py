@@ -12,7 +12,7 @@ from pathlib import Path
 
 from texts import shuffled_sentences
 
-from vocable.data.manifest import read_manifest
+from vocable.data.corpus import read_corpus
 from vocable.noise import keyed
 from vocable.pretrained.piper import Reader
 
@@ -37,9 +37,9 @@ def synthetic(name, sentences, folder):
 
 
 def recorded(name, manifest):
-    for row in read_manifest(manifest):
+    for row in read_corpus(manifest):
         if row.speaker == name:
-            yield {"id": row.id, "audio": str(row.audio.resolve()), "text": row.text.capitalize() + "."}
+            yield {"id": row.id, "audio": str(row.audio.path.resolve()), "text": row.text.capitalize() + "."}
 
 
 def main() -> None:

@@ -13,12 +13,12 @@ from toy_gan import train_gan
 import vocable
 from vocable.layers.codebooks import LearningQuantizer
 from vocable.pipelines.lm_recipe import LanguageModelRecipe
+from vocable.pipelines.prepare import groups, shard
 
 
 def prepare(data, tokenizer, out):
     """Returns the ids that this rank tokenized."""
-    module = sys.modules[vocable.prepare.__module__]
-    with patch.object(module, "_SHARD_ROWS", 2), patch.object(module, "write_shard", wraps=module.write_shard) as spy:
+    with patch.object(groups, "_SHARD_ROWS", 2), patch.object(shard, "write_shard", wraps=shard.write_shard) as spy:
         vocable.prepare(data, tokenizer, out, device="cpu")
     return [example.id for call in spy.call_args_list for example in call.args[1]]
 

@@ -3,7 +3,8 @@ import pytest
 import soundfile
 import torch
 
-from vocable.audio import Audio, as_audio, check_audio_path
+from vocable.audio import Audio, as_audio
+from vocable.audio_files.writing import check_audio_path
 from vocable.errors import VocableError
 
 SUFFIXES = [".wav", ".flac", ".mp3", ".ogg", ".opus"]

@@ -104,7 +104,7 @@ def test_a_resaved_gold_table_reads_the_same(tmp_path, resave):
         ("swuggy", [], GOLD.replace("2,0\n", "2,1\n"), "row 6: The id 2"),
         ("swuggy", [], GOLD.replace("2,0\n", "2,no\n"), "row 7: 'correct'"),
         ("swuggy", [], GOLD, r"no audio file .*a9\.wav"),
-        ("sblimp", [], BLIMP.replace('"', ""), "row 2 has more cells"),
+        ("sblimp", [], BLIMP.replace('"', ""), "row 2: The row has more"),
         ("salmon", ["bg/sample_1_1"], None, "1 recordings of the pair 1"),
         ("storycloze", ["0_a1", "2_a1", "3_a1", "4_a1"], None, "0_a1.wav has no partner"),
         ("storycloze", [], None, "no pairs"),

@@ -10,6 +10,10 @@ class VocableError(Exception):
     """Bad input or settings. The message names the file, row or key, and the remedy."""
 
 
+class Unavailable(VocableError):
+    """A model or an extra cannot be had, which is no fault of the input at hand."""
+
+
 class NoWords(VocableError):
     """A recording that was to be transcribed has none."""
 
@@ -27,6 +31,6 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise VocableError(
+        raise Unavailable(
             f"{purpose} needs the '{extra}' extra. In Vocable's folder, run: pip install '.[{extra}]'"
         ) from error

@@ -68,25 +68,32 @@ def demo(
 
 @app.command()
 def prepare(
-    data: Annotated[Path, Argument(help="A JSON Lines manifest.")],
+    data: Annotated[Path, Argument(help="A corpus: a list of recordings, a folder, an archive or a pattern.")],
     tokenizer: Tokenizer,
     out: Annotated[Path, Option(help="The store's folder.")],
     language: Language = None,
-    align: Annotated[bool, Option(help="Find word or character times where the manifest has none.")] = True,
+    align: Annotated[bool, Option(help="Find word or character times where the corpus has none.")] = True,
     aligner: Annotated[str | None, Option(help="A CTC or Whisper model, in place of the language's own.")] = None,
     copies: Annotated[int, Option(help="Augmented copies of each recording.")] = 0,
+    split: Annotated[float | None, Option(metavar="SECONDS", help="Cut longer recordings at their pauses.")] = None,
+    transcribe: Annotated[bool, Option("--transcribe", help="Write the text of recordings that have none.")] = False,
+    recogniser: Annotated[str | None, Option(help="The Whisper that does so. By default whisper-small.")] = None,
+    drop_misaligned: Annotated[bool, Option("--drop-misaligned", help="Leave out clips unlike their text.")] = False,
+    skip_bad: Annotated[bool, Option("--skip-bad", help="List bad rows, and do not stop at them.")] = False,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
     """Tokenize a corpus into a store."""
-    vocable.prepare(data, tokenizer, out, language=language, align=align, aligner=aligner, copies=copies, device=device)
+    options: dict[str, Any] = {"language": language, "align": align, "aligner": aligner, "copies": copies}
+    options |= {"split": split, "transcribe": transcribe, "recogniser": recogniser, "drop_misaligned": drop_misaligned}
+    vocable.prepare(data, tokenizer, out, **options, skip_bad=skip_bad, device=device)
     show(vocable.info(out), as_json)
 
 
 @app.command()
 def train(
     config: Annotated[str, Argument(help="A preset or a YAML file.")],
-    data: Annotated[list[Path], Option(help="A manifest or a store. Give several to mix them, by data.weights=.")],
+    data: Annotated[list[Path], Option(help="A corpus or a store. Give several to mix them, by data.weights=.")],
     out: Annotated[Path, Option(help="The run's folder.")],
     settings: Annotated[list[str] | None, Argument(help="Overrides, as key=value.")] = None,
     valid: Annotated[Path | None, Option(help="Validation data. By default a share of --data, by id.")] = None,
@@ -195,9 +202,13 @@ app.command()(scores.compare)
 
 @app.command()
 def info(
-    target: Annotated[str | None, Argument(help="A model, tokenizer, store, manifest or token file.")] = None,
+    target: Annotated[str | None, Argument(help="A model, tokenizer, store, corpus or token file.")] = None,
     language: Language = None,
     as_json: Json = False,
 ) -> None:
     """Describe something, or this installation."""
-    show(vocable.info(target, language), as_json)
+    found = vocable.info(target, language)
+    bad = found.get("bad_rows", [])
+    show(found if as_json or "bad_rows" not in found else found | {"bad_rows": len(bad)}, as_json)
+    if bad:
+        raise vocable.VocableError("\n".join([*bad, "Mend these rows, or leave them out with `prepare --skip-bad`."]))

@@ -25,7 +25,7 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON objec
 
 
 def check_audio_out(out: Path, *inputs: Path | None) -> None:
-    from vocable.audio import check_audio_path
+    from vocable.audio_files.writing import check_audio_path
 
     check_audio_path(out)
     check_not_input(out, *inputs)

@@ -31,9 +31,9 @@ def _voices(given: str) -> dict[str, Path]:
     """A file without a name is called by its stem."""
     name, _, file = given.partition("=")
     if (path := Path(given)).is_dir():
-        from vocable.audio import AUDIO_SUFFIXES
+        from vocable.audio_files.reading import READ_SUFFIXES
 
-        suffixes = *AUDIO_SUFFIXES, ".safetensors"
+        suffixes = *READ_SUFFIXES, ".safetensors"
         if found := {each.stem: each for each in sorted(path.iterdir()) if each.suffix.lower() in suffixes}:
             return found
     elif path.is_file():

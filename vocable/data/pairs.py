@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import batched
 from pathlib import Path
 
-from vocable.audio import AUDIO_SUFFIXES
+from vocable.audio_files.reading import READ_SUFFIXES
 from vocable.data.tables import read_table
 from vocable.errors import VocableError
 
@@ -145,7 +145,7 @@ def _folders(path: Path) -> list[Path]:
 
 def _recordings(folder: Path) -> list[Path]:
     """Without hidden files, which archives from a Mac have beside each recording."""
-    files = (file for file in folder.iterdir() if file.suffix.lower() in AUDIO_SUFFIXES)
+    files = (file for file in folder.iterdir() if file.suffix.lower() in READ_SUFFIXES)
     return sorted(file for file in files if not file.name.startswith("."))
 
 

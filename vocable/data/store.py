@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch.utils.data import Dataset
 
+from vocable.data.left_out import LeftOut, read_left_out
 from vocable.data.manifest import Timed
 from vocable.errors import VocableError
 from vocable.files import PathLike, atomic, remove_partial_files, versioned_json, write_json
@@ -30,7 +31,7 @@ INDEX = "store.json"
 NO_SPEAKER = -1
 
 _OPEN_SHARDS = 256
-_COLUMNS = ("keys", "speakers", "copies", "seconds")
+_COLUMNS = ("keys", "speakers", "copies", "seconds", "sounds")
 _MARKS = ("characters", "phones")
 _WITNESSES = 3  # for each trait, so that one is left when others are held out or too long
 
@@ -62,6 +63,7 @@ class Example:
     phones: Sequence[Timed] = ()
     answer: Reply | None = None
     labels: Mapping[str, str] = field(default_factory=dict)  # its emotion, caption and style
+    sound: int = 0  # a hash of its samples, or 0 if that is unknown
 
     @property
     def texts(self) -> list[str]:
@@ -89,7 +91,7 @@ class Example:
 class Index:
     tokenizer: str
     fingerprint: str
-    source: str  # the manifest
+    source: str  # the corpus
     languages: dict[str, int]  # utterances in each
     shards: list[str] = field(default_factory=list)  # each named by a hash of what went into it
     options: dict[str, Any] = field(default_factory=dict)  # of alignment and augmentation
@@ -109,6 +111,13 @@ class Index:
         write_json(folder / INDEX, {"format": FORMAT, **asdict(self)})
 
 
+class Changes(NamedTuple):
+    """How a shard differs from its rows."""
+
+    left_out: list[LeftOut]
+    gained: dict[str, int]  # utterances in each language, by splitting or, below zero, by leaving out
+
+
 def is_store(path: Path) -> bool:
     return (path / INDEX).is_file()
 
@@ -125,26 +134,29 @@ def _columns_path(folder: Path, index: Index) -> Path:
     return folder / f"columns-{index.digest}.safetensors"
 
 
-def write_shard(path: Path, examples: Sequence[Example]) -> None:
+def write_shard(
+    path: Path, examples: Sequence[Example], left_out: Sequence[LeftOut] = (), gained: Mapping[str, int] | None = None
+) -> None:
     """Steps lie end to end, and so do the rows' JSON descriptions; what a sampler needs has columns of its own."""
     rows = [json.dumps(_describe(example), ensure_ascii=False).encode() for example in examples]
     tensors = {
-        "keys": torch.tensor([stable_hash(example.id) for example in examples]),
-        "speakers": torch.tensor([speaker_key(example.speaker) for example in examples]),
+        "keys": torch.tensor([stable_hash(example.id) for example in examples], dtype=torch.int64),
+        "speakers": torch.tensor([speaker_key(example.speaker) for example in examples], dtype=torch.int64),
+        "sounds": torch.tensor([example.sound for example in examples], dtype=torch.int64),
         "copies": torch.tensor([example.copy for example in examples], dtype=torch.int16),
         "seconds": torch.tensor(
             [e.seconds + (e.answer.seconds if e.answer else 0) for e in examples], dtype=torch.float32
         ),
         "offsets": torch.tensor([0, *(sum(each.steps for each in e.recordings) for e in examples)]).cumsum(0),
         "row_offsets": torch.tensor([0, *map(len, rows)]).cumsum(0),
-        "rows": torch.frombuffer(bytearray().join(rows), dtype=torch.uint8),
+        "rows": torch.from_numpy(np.frombuffer(bytearray().join(rows), np.uint8)),
     }
     recordings = [tokens for example in examples for tokens in example.recordings]
     if codes := [tokens.codes for tokens in recordings if tokens.codes is not None]:
         # Latents follow from codes by `dequantize`, and would take a hundred times the space.
         joined = torch.cat(codes)
         tensors["codes"] = joined.short() if joined.max() < 2**15 else joined.int()
-    else:
+    elif recordings:
         joined = torch.cat([tokens.latents for tokens in recordings if tokens.latents is not None])
         tensors["latents"] = half if torch.equal(half := joined.half(), joined) else joined
     if deviations := [tokens.deviation for tokens in recordings if tokens.deviation is not None]:
@@ -153,8 +165,27 @@ def write_shard(path: Path, examples: Sequence[Example]) -> None:
     for row, example in enumerate(examples):
         if not example.copy:
             firsts |= dict.fromkeys(_traits(example) - firsts.keys(), row)
+    notes = {"traits": json.dumps(firsts, sort_keys=True)}
+    if left_out or any((gained or {}).values()):
+        notes["changes"] = json.dumps([[*map(asdict, left_out)], gained or {}])
     with atomic(path) as scratch:
-        save_file(tensors, scratch, {"traits": json.dumps(firsts, sort_keys=True)})
+        save_file(tensors, scratch, notes)
+
+
+def read_changes(path: Path) -> Changes:
+    with _reading(path.parent), safe_open(path, "pt") as shard:
+        left_out, gained = json.loads(shard.metadata().get("changes", "[[], {}]"))
+    return Changes([LeftOut(**row) for row in left_out], gained)
+
+
+def _column(file: Any, name: str) -> torch.Tensor:
+    """A store may have been made without `sounds`."""
+    names = file.keys()
+    return (
+        file.get_tensor(name)
+        if name in names
+        else torch.zeros(1, dtype=torch.int64).expand(len(file.get_tensor("keys")))
+    )
 
 
 def finish_store(folder: Path, index: Index) -> None:
@@ -166,7 +197,7 @@ def finish_store(folder: Path, index: Index) -> None:
         for path in paths:
             with _reading(folder), safe_open(path, "pt") as shard:
                 for name in _COLUMNS:
-                    parts[name].append(shard.get_tensor(name).clone())
+                    parts[name].append(_column(shard, name).clone())
                 for trait, row in json.loads(shard.metadata()["traits"]).items():
                     if len(witnesses[trait]) < _WITNESSES:
                         witnesses[trait].append(starts[-1] + row)
@@ -231,7 +262,7 @@ def _reading(folder: Path) -> Iterator[None]:
 
 
 class Store(Dataset[Example]):
-    """A prepared corpus. `keys`, `speakers`, `copies` and `seconds` are arrays with an entry for each example.
+    """A prepared corpus. `keys`, `speakers`, `copies`, `seconds` and `sounds` have an entry for each example.
     Those seconds include a recorded answer's.
 
     `by_speaker` lists the examples speaker by speaker. `witnesses` is a few that between them have every language,
@@ -248,7 +279,9 @@ class Store(Dataset[Example]):
         self._root, path = self.folder.absolute(), _columns_path(self.folder, self.index)
         with _reading(self.folder), safe_open(path, "pt") as file:
             self._made = path.stat().st_mtime_ns
-            self.keys, self.speakers, self.copies, self.seconds = (file.get_tensor(n).numpy() for n in _COLUMNS)
+            self.keys, self.speakers, self.copies, self.seconds, self.sounds = (
+                _column(file, name).numpy() for name in _COLUMNS
+            )
             self.by_speaker, self.witnesses, self._starts, sizes = (
                 file.get_tensor(name).numpy() for name in ("by_speaker", "witnesses", "starts", "bytes")
             )
@@ -303,12 +336,17 @@ class Store(Dataset[Example]):
             )
             own, seconds = own[:-count] if count else own, seconds - answer["seconds"]
         values["tokens"] = tokens(values, own[steps])
-        return Example(**values, seconds=seconds, copy=int(self.copies[index]))
+        return Example(**values, seconds=seconds, copy=int(self.copies[index]), sound=int(self.sounds[index]))
 
     @cached_property
     def width(self) -> int:
         """The codes or latents in a step."""
         return self.read(0, slice(1)).tokens.values.shape[1]
+
+    @property
+    def left_out(self) -> list[LeftOut]:
+        """What `prepare` dropped or skipped."""
+        return read_left_out(self.folder)
 
     @property
     def originals(self) -> np.ndarray:

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from vocable.data.manifest import read_manifest
+from vocable.data.corpus import read_corpus
 from vocable.devices import pick_device
 from vocable.errors import VocableError, unknown
 from vocable.files import PathLike, check_output_folder, read_json, write_json, write_text
@@ -82,7 +82,7 @@ def _edit_demo(corpus: Path, test: Path, folder: Path, settings: dict[str, int],
         "taste-tiny", corpus, folder / "run", overrides=settings | stages | {"train.batch_seconds": 30}, device=device
     )
     log.info("3 of 5: one word of a new sentence is replaced, and Whisper writes down what it hears.")
-    row, things = next(read_manifest(test)), _SLOTS["things"].split("|")
+    row, things = next(read_corpus(test)), _SLOTS["things"].split("|")
     old = next(thing for thing in things if thing in (row.text or ""))
     new, after = things[things.index(old) - 1], folder / "edited.wav"
     edited = edit(folder / "run", row.audio, row.text, replace=(old, new), seed=settings["train.seed"], device=device)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -78,7 +77,7 @@ def edit(
         raise VocableError("--at chooses among the matches of --replace. Give that too.")
     if (donor is None) != (words is None):
         raise VocableError("--donor and --words go together. Give both.")
-    recording = Recording.load(Path(audio)) if not isinstance(audio, Audio) else Recording.of(as_audio(audio))
+    recording = Recording.load(audio) if not isinstance(audio, Audio) else Recording.of(as_audio(audio))
     given = None if donor is None else as_audio(donor)
     tokenizer, model = _open(editor, device, precision)
     if not (language := tokenizer.language):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from vocable.data.manifest import read_manifest
+from vocable.data.corpus import read_corpus
 from vocable.data.sampling import Subset
 from vocable.data.store import is_store
 from vocable.errors import VocableError
@@ -55,7 +55,7 @@ class ModelStart:
         for name in filter(None, vars(config.parts).values()):
             find_model(name)
         if not config.init and (manifests := [path for path in corpora if not is_store(path)]):
-            rows = (row for path in manifests for row in islice(read_manifest(path, config.language), SURVEY))
+            rows = (row for path in manifests for row in islice(read_corpus(path, config.language), SURVEY))
             texts = (
                 (text, row.language) for row in rows for text in (row.text, *row.answers[: config.answers]) if text
             )

@@ -15,7 +15,6 @@ from vocable.errors import VocableError
 from vocable.files import read_json, write_json
 from vocable.pipelines.config import AnyRunConfig, RunConfig
 from vocable.pipelines.prepare import Preparation, build_store
-from vocable.progress import log
 from vocable.ranks import Ranks
 from vocable.tokenizers import Tokenizer
 from vocable.training.run_folder import DATA, RunFolder
@@ -78,22 +77,42 @@ def load_data(
     if valid:
         stores["valid"] = held_out = open_store("valid", valid)
         training, validation = [Subset.whole(store) for store in corpora], [Subset.whole(held_out).originals]
-        ids = np.unique(held_out.keys[validation[0].sample(_VALID_EXAMPLES).mask])
-        if shared := sum(_count_shared(store.keys, ids) for store in corpora):
-            log.warning(
-                "%d validation ids are also training ids. If they are the same clips, validation flatters.", shared
+        shared = _shared(validation[0], training)
+        if len(shared) and not before:
+            raise VocableError(
+                f"{len(shared)} of the {len(validation[0])} recordings in {valid} are also in the training data, such "
+                f"as '{held_out[shared[0]].id}'. Take them out of one, or leave out --valid to hold out a share."
             )
     else:
         sides = [split_by_id(store, config.data.valid_share) for store in corpora]
         # A corpus of a clip or two can fall wholly on the wrong side.
         sides = [(kept, left) if len(kept) else (Subset.whole(kept.store), kept) for kept, left in sides]
         training, validation = [kept for kept, _ in sides], [left for _, left in sides]
+        # The same recording under two ids may fall on both sides.
+        validation = [left.where(~left.at(_shared(left, training)).mask) for left in validation]
     ranks.first(lambda: write_json(folder.path / DATA, {role: store.index.digest for role, store in stores.items()}))
     return RunData(training, [subset.sample(_VALID_EXAMPLES // len(validation)) for subset in validation])
 
 
-def _count_shared(keys: np.ndarray, ids: np.ndarray) -> int:
-    """How many of the few `ids` are among `keys`. Looking at the leading bits first spares sorting a large store."""
-    likely = np.zeros(1 << 20, bool)
-    likely[ids >> 43] = True
-    return int(np.isin(ids, keys[likely[keys >> 43]]).sum())
+def _shared(held_out: Subset, training: Sequence[Subset]) -> np.ndarray:
+    """The held-out examples that are trained on: with the same samples, or else the same id, length and text."""
+    rows, store = held_out.indices, held_out.store
+    shared = np.zeros(len(rows), bool)
+    for subset in training:
+        other = subset.store
+        sounds = other.sounds[_likely(subset, other.sounds, store.sounds[rows])]
+        shared |= np.isin(store.sounds[rows], sounds[sounds != 0])
+        if other is not store:
+            near = _likely(subset, other.keys, store.keys[rows])
+            _, own, theirs = np.intersect1d(store.keys[rows], other.keys[near], return_indices=True)
+            for place, twin in zip(own, near[theirs], strict=True):
+                if not shared[place] and abs(store.seconds[rows[place]] - other.seconds[twin]) < 1e-4:
+                    shared[place] = bool(text := store[rows[place]].text) and text == other[twin].text
+    return rows[shared]
+
+
+def _likely(subset: Subset, hashes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Its examples whose hashes begin like one of the few `wanted`. This spares sorting a large store."""
+    likely = np.zeros(1 << 24, bool)
+    likely[wanted[wanted != 0] >> 39] = True
+    return np.flatnonzero(likely[hashes >> 39] & subset.mask)

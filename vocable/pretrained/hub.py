@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vocable.errors import VocableError
+from vocable.errors import Unavailable
 
 
 @contextmanager
@@ -13,6 +13,6 @@ def fetching(role: str, name: str) -> Iterator[None]:
         yield
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
-        raise VocableError(
+        raise Unavailable(
             f"Cannot load the {role} '{name}': {cause} Check the name and the network, or give a local folder."
         ) from error

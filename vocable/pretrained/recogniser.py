@@ -1,4 +1,4 @@
-"""The judge of speech: a pretrained Whisper that writes down what it hears."""
+"""A pretrained Whisper that writes down what it hears."""
 
 from collections.abc import Sequence
 
@@ -11,22 +11,24 @@ from vocable.pretrained.listening import inference, split_at_pauses
 from vocable.pretrained.whisper import DEFAULT_WHISPER, Whisper
 from vocable.text import is_spaced
 
-_BATCH = 8
+BATCH = 8
 
 
 class Recogniser:
-    """Greedy transcription by the Whisper model `name`, a Hub id or a folder."""
+    """Greedy transcription by the Whisper model `name`, a Hub id or a folder. Errors call it by its `role`."""
 
-    def __init__(self, name: str = DEFAULT_WHISPER, device: str | torch.device | None = None) -> None:
-        self.name = name
-        self._whisper = Whisper(name, "judge", pick_device(device))
+    def __init__(
+        self, name: str = DEFAULT_WHISPER, device: str | torch.device | None = None, role: str = "judge"
+    ) -> None:
+        self.name, self._role = name, role
+        self._whisper = Whisper(name, role, pick_device(device))
 
     def check(self, language: str) -> None:
         """Refuse a language that the model does not know."""
         if not self._whisper.knows(language):
             raise VocableError(
-                f"The judge '{self.name}' does not know the language '{language}'. "
-                "Give a Whisper model that does with --judge MODEL."
+                f"The {self._role} '{self.name}' does not know the language '{language}'. "
+                f"Give a Whisper model that does with --{self._role} MODEL."
             )
 
     def transcribe(self, audios: Sequence[Audio], language: str) -> list[str]:
@@ -40,8 +42,8 @@ class Recogniser:
             if len(window)
         ]
         texts: list[list[str]] = [[] for _ in audios]
-        for first in range(0, len(windows), _BATCH):
-            clips, waves = zip(*windows[first : first + _BATCH], strict=True)
+        for first in range(0, len(windows), BATCH):
+            clips, waves = zip(*windows[first : first + BATCH], strict=True)
             with inference(self._whisper.device):
                 heard = self._whisper.write(self._whisper.encode(waves), [len(wave) / rate for wave in waves], language)
             for clip, text in zip(clips, heard, strict=True):

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from vocable.audio import Audio, Recording, Writer, write_pieces
+from vocable.audio import Audio, Recording
+from vocable.audio_files.writing import Writer, write_pieces
 from vocable.stretch import Stretcher
 
 MEDIA_TYPES = {"mp3": "audio/mpeg", "opus": "audio/ogg", "flac": "audio/flac", "wav": "audio/wav", "pcm": "audio/pcm"}

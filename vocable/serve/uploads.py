@@ -1,9 +1,10 @@
 """Uploaded recordings, decoded within bounds."""
 
-import io
 from dataclasses import dataclass
+from pathlib import Path
 
 from vocable.audio import Recording
+from vocable.audio_files.reading import Source
 from vocable.errors import VocableError
 from vocable.serve.errors import Refusal
 
@@ -30,7 +31,7 @@ class Upload:
                 raise TooLong(message, self.field, code="audio_too_long")
 
         try:
-            recording = Recording.read(io.BytesIO(self.data), f"in '{self.field}'", len(self.data), admit)
+            recording = Recording(*Source(Path(f"'{self.field}'"), contents=lambda: self.data).read(admit))
         except TooLong:
             raise
         except VocableError as error:

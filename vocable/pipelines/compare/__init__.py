@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from vocable.data.corpus import read_corpus
 from vocable.errors import VocableError
 from vocable.files import PathLike, check_output_folder, read_json, write_json
 from vocable.noise import stable_hash
@@ -51,7 +52,7 @@ def compare(
         names = tokenizers.split(",") if isinstance(tokenizers, str) else [*map(str, tokenizers)]
         systems = plan_systems(given[0], names, seeds, overrides or {}, data, folder, ranks)
         ranks.each(lambda: check_test(Path(test or data), systems, judges, data if test else None))
-        ranks.first(lambda: _claim(folder, f"{stable_hash(data.read_bytes(), bool(test)):x}"))
+        ranks.first(lambda: _claim(folder, f"{stable_hash(_contents(data, systems[0].language), bool(test)):x}"))
         taught, tested = (data, Path(test)) if test else ranks.first(lambda: split(data, folder, systems[0].language))
         for system in systems:
             train_system(system, taught, folder, ranks)
@@ -62,6 +63,12 @@ def compare(
         return result
 
     return ranks.first(report)
+
+
+def _contents(data: Path, language: str | None) -> object:
+    if data.is_file() and data.suffix == ".jsonl":
+        return data.read_bytes()
+    return sum(stable_hash(row.id, row.text, row.speaker) for row in read_corpus(data, language))
 
 
 def _claim(folder: Path, data: str | None) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 
 import jinja2
 
-from vocable.audio import Audio, write_pieces
+from vocable.audio import Audio
+from vocable.audio_files.writing import write_pieces
 from vocable.files import write_json, write_text
 from vocable.pipelines.compare.charts import chart
 from vocable.pipelines.compare.formats import LEGEND, as_csv, as_markdown, cells

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vocable.data.manifest import blame, read_manifest
+from vocable.data.corpus import read_corpus
+from vocable.data.manifest import blame
 from vocable.data.store import is_store
 from vocable.errors import VocableError
 from vocable.lm.saved import Description, find_model
@@ -41,18 +42,17 @@ def check_test(test: Path, systems: Sequence[System], judges: Judges, training: 
     if is_store(test):
         raise VocableError(f"{test} holds one tokenizer's tokens. Give its manifest.")
     language, files, languages = systems[0].language, set(), set()
-    for row in read_manifest(test, language):
+    for row in read_corpus(test, language):
         with blame(row.where):
-            if not row.audio.is_file():
-                raise VocableError(f"There is no audio file {row.audio}. Give its path relative to the manifest.")
+            row.audio.check_exists()
             if not row.text and (training or not systems[0].preset):
                 raise VocableError("There is no text to score against. Give every row a 'text'.")
-        files.add(row.audio.resolve())
+        files.add(row.audio.identity)
         languages.add(row.language)
     taught = set()
-    for row in read_manifest(training, language) if training else ():
+    for row in read_corpus(training, language) if training else ():
         taught.add(row.language)
-        if row.audio.resolve() in files:
+        if row.audio.identity in files:
             raise VocableError(f"{row.where}: {row.audio} is in {test} too. Take it out of one of them.")
     if training and (new := languages - taught):
         raise VocableError(f"{test} has the language {min(new)}, and {training} does not. Take those rows out.")

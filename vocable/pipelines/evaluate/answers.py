@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from vocable.audio import as_audio
-from vocable.data.manifest import Utterance, blame, read_manifest
+from vocable.data.corpus import read_corpus
+from vocable.data.manifest import Utterance, blame
 from vocable.data.store import is_store
 from vocable.errors import VocableError
 from vocable.metrics.answers import contains_answer
@@ -55,7 +56,7 @@ def evaluate_answers(
 def _questions(data: Path, language: str | None, model: Model, folder: EvaluationFolder) -> list[Utterance]:
     if is_store(data):
         raise VocableError(f"Questions are answered from their audio, and {data} is a store. Give its manifest.")
-    questions = list(read_manifest(data, language or model.config.language))
+    questions = list(read_corpus(data, language or model.config.language))
     for question in questions:
         with blame(question.where):
             model.known_language(question.language)

@@ -9,6 +9,7 @@ from typing import Any
 
 import vocable
 from vocable.audio import Audio
+from vocable.audio_files.reading import Source
 from vocable.errors import VocableError
 from vocable.files import (
     PathLike,
@@ -42,13 +43,13 @@ class EvaluationFolder:
     def note(self, *facts: object) -> None:
         self._job.update(repr(facts).encode())
 
-    def note_recording(self, path: Path) -> None:
-        if not path.is_file():
-            raise VocableError(f"There is no audio file {path}. Give its path relative to the list that names it.")
+    def note_recording(self, source: Source) -> None:
+        source.check_exists()
+        path = source.path
         if self.path and path.resolve().parent == (self.path / _AUDIO).resolve():
             raise VocableError(f"{path} is an input of this command. Choose another folder for the output.")
         status = path.stat()
-        self.note(path.name, status.st_size, status.st_mtime_ns)
+        self.note(path.name, status.st_size, status.st_mtime_ns, *source.part, *filter(None, [source.member]))
 
     def collect(self, count: int, work: Callable[[list[int]], Iterable[tuple[int, Row]]]) -> list[Row]:
         """The rows of `count` items. `work` gets the numbers of those that this job has yet to do."""

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vocable.audio_files.reading import Source
 from vocable.data import seed_tts
-from vocable.data.manifest import blame, read_manifest
+from vocable.data.corpus import read_corpus
+from vocable.data.manifest import blame
 from vocable.data.store import Store, is_store
 from vocable.errors import VocableError
 from vocable.pipelines.evaluate.folder import EvaluationFolder
@@ -22,20 +24,22 @@ class Item:
     text: str
     speaker: str | None
     language: str
-    recording: Path | Tokens
+    recording: Source | Tokens
     prompt_text: str | None = None  # If there is one, the recording is a prompt that says this.
 
 
 def read_items(data: Path, language: str | None, model: Model, folder: EvaluationFolder, task: str) -> list[Item]:
-    rows: list[tuple[Any, Path | Tokens]]
+    rows: list[tuple[Any, Source | Tokens]]
     if data.suffix.lower() == seed_tts.SUFFIX:
         if task != "tts":
             raise VocableError(f"{data} lists texts to speak. Give a manifest, or --task tts.")
         spoken = model.known_language(language)
-        items = [Item(r.id, r.text, None, spoken, r.prompt, r.prompt_text) for r in seed_tts.read_seed_list(data)]
+        items = [
+            Item(r.id, r.text, None, spoken, Source(r.prompt), r.prompt_text) for r in seed_tts.read_seed_list(data)
+        ]
     else:
         if not is_store(data):
-            rows = [(row, row.audio) for row in read_manifest(data, language or model.config.language)]
+            rows = [(row, row.audio) for row in read_corpus(data, language or model.config.language)]
         elif task == "continue" or (task == "asr" and model.config.by_word):
             raise VocableError(f"This task starts from recordings, and {data} is a store. Give its manifest.")
         else:
@@ -51,6 +55,6 @@ def read_items(data: Path, language: str | None, model: Model, folder: Evaluatio
             if not item.text and task != "continue":
                 raise VocableError("There is no text to score against. Give every row a 'text'.")
             folder.note(item.id, item.text, item.speaker, item.language, item.prompt_text)
-            if isinstance(item.recording, Path):
+            if isinstance(item.recording, Source):
                 folder.note_recording(item.recording)
     return items

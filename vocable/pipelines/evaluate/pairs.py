@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from vocable.audio import Audio
+from vocable.audio_files.reading import Source
 from vocable.data.pairs import read_contrasts
 from vocable.errors import VocableError
 from vocable.pipelines.evaluate.figures import summary
@@ -26,7 +27,7 @@ def evaluate_pairs(model: Model, task: str, data: Path, folder: EvaluationFolder
         folder.note(contrast.id, contrast.groups)
         for pair in contrast.pairs:
             for file in pair:
-                folder.note_recording(file)
+                folder.note_recording(Source(file))
 
     def work(numbers: list[int]) -> Iterator[tuple[int, Row]]:
         for chunk in batched(numbers, _CHUNK):

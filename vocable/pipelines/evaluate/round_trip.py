@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 
 from vocable.audio import Audio
-from vocable.data.manifest import Utterance, blame, read_manifest
+from vocable.data.corpus import read_corpus
+from vocable.data.manifest import Utterance, blame
 from vocable.data.store import Example, Store, is_store
 from vocable.errors import VocableError
 from vocable.pipelines.evaluate.folder import EvaluationFolder
@@ -96,7 +97,7 @@ class RoundTrip:
 
     def _sources(self) -> Iterator[Utterance | Example]:
         if not is_store(self._data):
-            return read_manifest(self._data, self._language)
+            return read_corpus(self._data, self._language)
         store = Store(self._data)
         if self._language:
             store.check_language(language_tag(self._language))

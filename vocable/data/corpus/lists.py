@@ -1,0 +1,173 @@
+"""Lists of recordings: JSON Lines, and tables with or without a header."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from rapidfuzz.fuzz import token_set_ratio
+
+from vocable.audio_files.reading import Source
+from vocable.data.corpus import lhotse
+from vocable.data.corpus.fields import (
+    KNOWN,
+    Entry,
+    Fields,
+    attempt,
+    json_object,
+    known_fields,
+    seconds,
+    stretch,
+    string,
+)
+from vocable.data.corpus.paths import is_audio, locate
+from vocable.data.corpus.trees import read_marks
+from vocable.data.tables import SEPARATORS, TITLE_LINES, Line, Table, find_header, read_lines, split_cells
+from vocable.errors import VocableError
+
+_JSON = (".json", ".jsonl", ".ndjson")
+_AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio")
+_DECIMAL_COMMA = re.compile(r"\d+,\d+")
+_TIMES = ("offset", "duration", "start", "end")
+_SAME_SECONDS = 0.25
+
+
+def read_list(path: Path, prefix: str = "") -> Iterator[Entry]:
+    """`prefix` goes before the ids that are made from paths."""
+    opening, listed = [*islice(read_lines(path), TITLE_LINES)], Listed(path.parent, prefix)
+    first = next((line.strip() for _, line in opening if line.strip()), "")
+    if not first or first.startswith(("{", "[")) or path.name.lower().removesuffix(".gz").endswith(_JSON):
+        for number, line in read_lines(path):
+            if line.strip():
+                yield from _json_entries(f"{path}, line {number}", line, listed)
+        return
+    table = _headed(path, opening) or _headless(path, opening, listed)
+    column = table.names.index(min(_audio_names(table.names), key=KNOWN.__getitem__))
+
+    def is_row(cells: list[str]) -> bool:
+        return len(cells) > column and listed.names_audio(cells[column])
+
+    for number, row in table.rows(read_lines(path), is_row):
+        if not isinstance(row, VocableError):
+            row = known_fields(row)
+            if table.separator == ";":  # Spreadsheets choose it because the comma marks decimals.
+                row |= {key: row[key].replace(",", ".") for key in _TIMES if _DECIMAL_COMMA.fullmatch(row.get(key, ""))}
+        yield f"{path}, line {number}", row if isinstance(row, VocableError) else attempt(listed.fields, row)
+
+
+class Listed:
+    """What the rows of a list in `folder` stand for."""
+
+    def __init__(self, folder: Path, prefix: str) -> None:
+        self.folder, self._prefix = folder, prefix
+        self._others = [each for name in _AUDIO_FOLDERS if (each := folder / name).is_dir()]
+
+    def file(self, written: str) -> Path:
+        """LJSpeech and its imitations leave out the suffix, and other toolkits go by the working directory."""
+        if not (found := locate(written, self.folder, self._others)).is_file():
+            for name, others in [(f"{written}.wav", self._others), (f"{written}.flac", self._others)]:
+                if (other := locate(name, self.folder, others)).is_file():
+                    return other
+            return locate(written, self.folder, [Path()] if "/" in written else [])
+        return found
+
+    def names_audio(self, cell: str) -> bool:
+        found = attempt(self.file, cell) if cell and len(cell) < 256 else None
+        return is_audio(cell) or (isinstance(found, Path) and is_audio(found.name))
+
+    def fields(self, row: Fields) -> Fields:
+        if isinstance(row.get("audio"), dict):  # as `datasets` exports it
+            row["audio"] = row["audio"].get("path")
+        if not (written := string(row, "audio")):
+            raise VocableError("The row has no 'audio'. Give the recording's path, relative to the list.")
+        source = row["audio"] = _stretch(Source(self.file(written)), row)
+        name = self._prefix + written.replace("\\", "/") + (f"@{source.start:g}" if source.start else "")
+        row["id"] = string(row, "id") or name
+        answer = string(row, "answer_audio")
+        row["answer_audio"] = answer and Source(self.file(answer))
+        if "phones_path" in row or "transcriptions_alignment_path" in row:
+            row |= self._past_marks(row)
+        return row
+
+    def _past_marks(self, row: Fields) -> Fields:
+        if not re.fullmatch("[1-9][0-9]{3,5}", rate := str(row.get("sample_rate"))):
+            raise VocableError("The row's labels are timed in samples. Give its 'sample_rate'.")
+        marks: Fields = {}
+        if phones := string(row, "phones_path"):
+            marks["phones"] = read_marks(self.file(phones), int(rate))
+        if characters := string(row, "transcriptions_alignment_path"):
+            marks["characters"] = read_marks(self.file(characters), int(rate), label_first=True)
+            marks["text"] = row.get("text") or "".join(label for *_, label in marks["characters"])
+        return marks
+
+
+def _stretch(source: Source, row: Fields) -> Source:
+    start, end = 0.0, None
+    if "offset" in row:
+        start = seconds(row["offset"], "offset")
+        end = start + length if (length := seconds(row.get("duration", 0), "duration")) else None
+    elif "start" in row and "end" in row:
+        start, end = seconds(row["start"], "start"), seconds(row["end"], "end")
+        # Lists of clips that are cut already also note where each came from.
+        if abs(source.seconds() - (end - start)) < _SAME_SECONDS:
+            start, end = 0.0, None
+    return stretch(source, start, end, row.get("audio_channel"))
+
+
+def _json_entries(where: str, line: str, listed: Listed) -> Iterator[Entry]:
+    row: Any = attempt(json_object, line)
+    if isinstance(row, VocableError):
+        yield where, row
+    elif lhotse.is_lhotse(row):
+        yield from lhotse.cut_entries(where, row, listed.folder)
+    else:
+        yield where, attempt(listed.fields, known_fields(row))
+
+
+def _audio_names(names: Sequence[str]) -> list[str]:
+    return [name for name in names if KNOWN.get(name, ("",))[0] == "audio"]
+
+
+def _headed(path: Path, opening: Sequence[Line]) -> Table | None:
+    def fits(names: list[str]) -> bool:
+        return bool(_audio_names(names)) and not any(map(is_audio, names))
+
+    # A title may be a word such as "Audio", so a line with more of our headings goes first.
+    table = find_header(opening, lambda names: fits(names) and sum(name in KNOWN for name in names) > 1)
+    if not (table := table or find_header(opening, fits)):
+        return None
+    if twice := [name for name in table.names if name in KNOWN and table.names.count(name) > 1]:
+        raise VocableError(f"{path}, line {table.last_header_line} has the column '{twice[0]}' twice. Rename one.")
+    return replace(table, quotes="client_id" not in table.names)  # Common Voice quotes nothing.
+
+
+def _headless(path: Path, opening: Sequence[Line], listed: Listed) -> Table:
+    for separator in SEPARATORS:
+        rows = [(number, cells) for number, line in opening if any(cells := split_cells(line, separator, False))]
+        named = [cells for _, cells in rows if listed.names_audio(cells[0])]
+        if any(len(cells) > 1 for cells in named) or (named and separator == SEPARATORS[-1]):
+            titles = next(number for number, cells in rows if any(cells[1:]) or listed.names_audio(cells[0])) - 1
+            return Table(separator, _guess_names(path, named, separator), titles, quotes=separator in ",;")
+    raise VocableError(
+        f"{path} has no header with the column 'audio', and no line that starts with a recording. Add one, "
+        "such as audio,text."
+    )
+
+
+def _guess_names(path: Path, rows: list[list[str]], separator: str) -> list[str]:
+    width = max(number for cells in rows for number, cell in enumerate(cells, 1) if cell)
+    if width < 3:
+        return ["audio", "text"]
+    if width == 3:
+        pairs = [cells[1:3] for cells in rows if len(cells) > 2]
+        if 2 * sum(not second or token_set_ratio(first, second) > 60 for first, second in pairs) > len(rows):
+            return ["audio", "transcript", "text"]  # LJSpeech: as written, and with its numbers spelled out
+        for names, column in ((["audio", "speaker", "text"], 0), (["audio", "text", "speaker"], 1)):
+            if len(pairs) == len(rows) and all(pair[column].isdigit() and " " in pair[1 - column] for pair in pairs):
+                return names
+    raise VocableError(
+        f"{path} has rows of {width} cells and no header. Add one, such as "
+        f"{separator.join(['audio', 'speaker', 'text'])!r}, or put quotes around any cell that holds {separator!r}."
+    )
