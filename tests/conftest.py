@@ -41,6 +41,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cuda", help="where test_cuda.py runs; 'cpu' rehearses it")
+    parser.addoption("--fuzz", type=int, default=40, help="how often each layout of a corpus is damaged")
     for part in ("tokenizer", "head"):
         parser.addoption(f"--{part}", help=f"py:module.Class, to test only that {part} for the invariants")
 

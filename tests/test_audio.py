@@ -1,9 +1,11 @@
+import av
 import numpy as np
 import pytest
 import soundfile
 import torch
 
 from vocable.audio import Audio, as_audio
+from vocable.audio_files.reading import Source
 from vocable.audio_files.writing import check_audio_path
 from vocable.errors import VocableError
 
@@ -119,3 +121,61 @@ def test_a_cut_file_gives_its_start_or_a_clear_error(tmp_path, suffix):
         assert 0 < Audio.load(path).seconds < 4
     except VocableError as error:
         assert path.name in str(error)
+
+
+def encode(path, wave, codec, container=None, **options):
+    with av.open(path, "w", options=container) as file:
+        stream = file.add_stream(codec, rate=48000, layout="mono", options=options)
+        frame = av.AudioFrame.from_ndarray(wave[None], format="s16", layout="mono")
+        frame.sample_rate, frame.pts = 48000, 0
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
+PCM = (tone(48000, 3) * torch.linspace(0, 32767, 144000)).short().numpy()
+
+
+def test_lossless_copies_hold_the_same_samples(tmp_path):
+    kinds = [("WAV", depth) for depth in ("PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE")]
+    kinds += [("WAVEX", "PCM_24"), ("RF64", "PCM_16"), ("FLAC", "PCM_24"), ("NIST", "PCM_16"), ("AIFF", "PCM_16")]
+    paths = [encode(tmp_path / "apple.m4a", PCM, "alac")]
+    for container, depth in kinds:
+        paths.append(tmp_path / f"{container} {depth}.wav")
+        soundfile.write(paths[-1], np.stack([PCM / 32768] * 2, 1), 48000, depth, format=container)
+    for path in paths:
+        assert np.array_equal(Audio.load(path).mono(48000), PCM / 32768), path
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.m4a", "aac"), ("a.webm", "libopus"), ("a.mp3", "libmp3lame"), ("a.opus", "libopus")]
+)
+def test_a_lossy_file_and_a_stretch_of_it_keep_their_timing(tmp_path, name, codec):
+    path = encode(tmp_path / name, PCM, codec)
+    assert np.abs(Audio.load(path).samples[0, :144000].numpy() - PCM / 32768).mean() < 0.01
+    stretch = Audio.load(Source(path, 1.5, 2.25)).samples[0].numpy()
+    # WebM counts in milliseconds.
+    errors = [np.abs(stretch - PCM[72000 + shift : 108000 + shift] / 32768).mean() for shift in range(-48, 49)]
+    assert (min(errors) if name == "a.webm" else errors[48]) < 0.01
+
+
+@pytest.mark.parametrize("claimed", [0, 2000, 2**31 - 4096, 2**32 - 1])
+def test_a_wav_is_read_whole_whatever_length_its_header_claims(tmp_path, claimed):
+    soundfile.write(path := tmp_path / "a.wav", PCM, 48000)
+    data, length = path.read_bytes(), claimed.to_bytes(4, "little")
+    path.write_bytes(data[:4] + length + data[8:40] + length + data[44:])
+    assert np.array_equal(Audio.load(path).samples[0], PCM / 32768)
+
+
+@pytest.mark.parametrize("tail", [b"LIST\x20\0\0\0" + bytes(32), b"TAG" + bytes(125)])
+def test_tags_after_a_wavs_sound_are_not_sound(tmp_path, tail):
+    soundfile.write(path := tmp_path / "a.wav", PCM, 48000)
+    path.write_bytes(path.read_bytes() + tail)
+    assert Audio.load(path).seconds == 3
+
+
+def test_an_mp3_is_read_whole_if_its_header_is_missing_or_is_that_of_its_first_part(tmp_path):
+    loud_first = np.concatenate([np.random.default_rng(0).integers(-9000, 9000, 9600, np.int16), PCM])
+    bare = encode(tmp_path / "bare.mp3", loud_first, "libmp3lame", {"write_xing": "0"}, flags="+qscale")
+    assert Audio.load(bare).seconds == pytest.approx(3.2, abs=0.06)
+    (path := encode(tmp_path / "a.mp3", PCM, "libmp3lame")).write_bytes(path.read_bytes() * 2)
+    assert Audio.load(path).seconds == pytest.approx(6, abs=0.15)

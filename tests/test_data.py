@@ -10,7 +10,6 @@ from corpus import hum, make_corpus, read_rows, write_manifest
 import vocable
 from vocable import VocableError
 from vocable.data.augment import shuffled_phrases
-from vocable.data.corpus import read_corpus
 from vocable.data.sampling import Sampler, Subset, Voices, deal, split_by_id
 from vocable.data.store import Example, Index, finish_store, shard_path, write_shard
 from vocable.lm.layouts import steps_per_word
@@ -30,55 +29,6 @@ def made_up_store(folder, ids, copies=1):
         write_shard(shard_path(folder, name), part)
     finish_store(folder, Index("made-up", "f", "nowhere", {"en": len(ids)}, list(halves)))
     return vocable.Store(folder)
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        lambda line: "\ufeff" + line,
-        lambda line: f"\r\n  \r\n{line}  \r\n\r\n",
-        lambda line: line.replace('"text"', '" Text"').replace('"audio"', '"AUDIO"'),
-        lambda line: json.dumps(json.loads(line) | {"speaker": None, "duration": 3, "words": []}),
-    ],
-)
-def test_a_manifest_reads_the_same_however_it_was_saved(saved, tmp_path):
-    path = tmp_path / "m.jsonl"
-    path.write_bytes(saved(json.dumps(ROW, ensure_ascii=False)).encode())
-    (row,) = read_corpus(path)
-    assert (row.id, row.audio.path, row.text, row.speaker, row.words) == (
-        "a",
-        tmp_path / "a.wav",
-        ROW["text"],
-        None,
-        None,
-    )
-
-
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ("{oops", "not valid JSON"),
-        ("[1]", "not a JSON object"),
-        ('{"text": "x"}', "no 'audio'"),
-        ('{"audio": "b.wav", "id": "a"}', "also at .*line 1"),
-        ('{"audio": "b.wav", "text": ["x"]}', "'text' must be text"),
-        ('{"audio": "b.wav", "text": "\\ud800"}', "not valid Unicode"),
-        ('{"audio": "b.wav", "words": [[0, "x"]]}', "'words' must be"),
-        ('{"audio": "b.wav", "words": [[1, 2, "x"], [0, 1, "y"]]}', "'y'.*out of order"),
-        ('{"audio": "b.wav", "text": "Привет"}', "not English.*--language"),
-        ('{"audio": "b.wav", "language": "no such"}', "no such"),
-    ],
-)
-def test_a_bad_row_is_named_by_file_and_line(line, message, tmp_path):
-    path = tmp_path / "m.jsonl"
-    path.write_text(f"{json.dumps(ROW)}\n\n{line}\n", encoding="utf-8")
-    with pytest.raises(VocableError, match=f"m.jsonl, line 3: .*{message}"):
-        list(read_corpus(path))
-
-
-def test_a_row_overrides_the_language_of_its_corpus(tmp_path):
-    path = write_manifest(tmp_path / "m.jsonl", [ROW, {"audio": "b.wav", "language": "RU"}])
-    assert [row.language for row in read_corpus(path, "fr")] == ["fr", "ru"]
 
 
 def test_a_store_holds_what_the_tokenizer_and_manifest_say(store, manifest, mimi):

@@ -42,7 +42,7 @@ def decoding(file: BinaryIO, name: str) -> Iterator[Decoder]:
         av = import_extra("av", "media", f"The M4A or WebM file {name}")
         try:
             # With the container named, FFmpeg never takes the file for a playlist of other files.
-            with av.open(file, "r", container, metadata_errors="replace") as opened:
+            with av.open(file, "r", container) as opened:
                 if not (opened.streams.audio and (codec := opened.streams.audio[0].codec_context)):
                     raise VocableError(f"The file {name} has no sound that can be decoded.")
                 yield _Media(av, opened, codec.sample_rate, codec.channels)
@@ -50,7 +50,8 @@ def decoding(file: BinaryIO, name: str) -> Iterator[Decoder]:
             raise VocableError(damaged) from error
         return
     try:
-        with _SoundFile(mended(file) or file) as opened:
+        # By its name, libsndfile reads a file without calling back into Python.
+        with _SoundFile(mended(file) or getattr(file, "name", file)) as opened:
             yield opened
     except (soundfile.SoundFileError, TypeError, ValueError) as error:
         raise VocableError(damaged) from error

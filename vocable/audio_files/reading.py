@@ -81,7 +81,7 @@ class Source:
     def _open(self) -> Iterator[BinaryIO]:
         try:
             with io.BytesIO(self.contents()) if self.contents else self.path.open("rb") as file:
-                yield file
+                yield file if file.seekable() else io.BytesIO(file.read())
         except OSError as error:
             raise VocableError(f"Cannot read the audio file {self}: {error.strerror}. Check the path.") from error
 

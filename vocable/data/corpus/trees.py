@@ -17,7 +17,7 @@ from vocable.text import split_words, time_words
 CHAPTERS = (".trans.txt", ".trans.tsv")
 _TIMIT_RATE = 16000
 _MARK = re.compile(r"\s*(?P<start>\d{1,12})\s+(?P<end>\d{1,12})\s+(?P<label>\S.*)")
-_LABEL_FIRST = re.compile(r'(?P<quote>"?)(?P<label>.)(?P=quote),(?P<start>\d{1,12}),(?P<end>\d{1,12})\s*')
+_LABEL_FIRST = re.compile(r'"?(?P<label>.)"{0,2},(?P<start>\d{1,12}),(?P<end>\d{1,12})\s*')
 
 
 def read_recordings(folder: Path, names: Sequence[str], prefix: str) -> Iterator[Entry]:

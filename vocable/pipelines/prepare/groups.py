@@ -13,6 +13,7 @@ from vocable.errors import VocableError
 from vocable.noise import stable_hash
 from vocable.pipelines.prepare.settings import Preparation
 
+SKIPPING = "(`vocable info` lists all bad rows, and `prepare --skip-bad` leaves them out.)"
 _SHARD_ROWS = 512
 _LATENT_SHARD_ROWS = 32  # A shard is made in memory, and latents or samples take far more of it than codes.
 _ROW_SECONDS = 15  # A recording that is to be split counts as a row for each of these.
@@ -32,7 +33,7 @@ def read_groups(data: Path, how: Preparation) -> Iterator[Group]:
             with suppress(VocableError):  # The row is refused when its turn comes.
                 size += row.audio.seconds() // _ROW_SECONDS if how.curation.split else 0
         elif not how.skip_bad:
-            raise VocableError(str(row))
+            raise VocableError(f"{row} {SKIPPING}")
         group.append(row)
         if size >= most:
             yield group

@@ -17,7 +17,7 @@ from vocable.data.manifest import BadRow, Utterance, blame
 from vocable.data.store import Example, Reply, write_shard
 from vocable.errors import Unavailable, VocableError
 from vocable.noise import keyed
-from vocable.pipelines.prepare.groups import Group
+from vocable.pipelines.prepare.groups import SKIPPING, Group
 from vocable.pipelines.prepare.marks import Marks, find_marks
 from vocable.pipelines.prepare.settings import Curation, Preparation
 from vocable.pipelines.prepare.splitting import split_recording
@@ -91,8 +91,10 @@ class _Stages:
             try:
                 yield
             except VocableError as error:
-                if isinstance(error, Unavailable) or (cause == BAD and not self.how.skip_bad):
+                if isinstance(error, Unavailable):
                     raise
+                if cause == BAD and not self.how.skip_bad:
+                    raise VocableError(f"{error} {SKIPPING}") from error
                 self._leave(row, audio, cause, str(error))
 
     def _leave(self, row: Utterance, audio: Audio | None, cause: str, reason: str) -> None:

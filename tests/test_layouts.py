@@ -1,0 +1,134 @@
+"""Corpora in the layouts that they come in."""
+
+import json
+import random
+import shutil
+
+import layouts
+import pytest
+import torch
+from corpus import write_manifest
+from layouts import PARTIAL, WHOLE, put
+
+import vocable
+from vocable import VocableError
+from vocable.data import manifest
+from vocable.data.corpus import read_corpus
+
+CLIPS = layouts.make_clips()
+
+
+def named(layout):
+    return layout.__name__
+
+
+@pytest.fixture(scope="module")
+def prepare(toy_store, tmp_path_factory):
+    tokenizer = vocable.load_tokenizer(toy_store.index.tokenizer, "cpu")
+    return lambda data: vocable.prepare(data, tokenizer, tmp_path_factory.mktemp("store"), align=False)
+
+
+@pytest.fixture(scope="module")
+def expected(prepare, tmp_path_factory):
+    return prepare(layouts.ours(tmp_path_factory.mktemp("ours"), CLIPS))
+
+
+def shard_bytes(store):
+    return [path.read_bytes() for path in store.folder.glob("shard-*")]
+
+
+@pytest.mark.parametrize("layout", WHOLE + PARTIAL, ids=named)
+def test_every_layout_gives_the_same_store(layout, prepare, expected, tmp_path):
+    store = prepare(data := layout(tmp_path, CLIPS))
+    for found, wanted in zip(store, expected, strict=True):
+        assert (found.text, found.seconds, found.sound) == (wanted.text, wanted.seconds, wanted.sound)
+        assert torch.equal(found.tokens.codes, wanted.tokens.codes)
+    if layout in WHOLE:
+        assert shard_bytes(store) == shard_bytes(expected)
+    facts = vocable.info(data)
+    assert (facts["utterances"], facts["with_text"], facts["bad_rows"]) == (20, 20, [])
+    assert facts["hours"] == pytest.approx(expected.seconds.sum() / 3600)
+
+
+@pytest.mark.parametrize("layout", [layouts.kaldi_segments, layouts.webdataset, layouts.parquet], ids=named)
+def test_any_rows_can_be_written_as_a_manifest(layout, prepare, expected, tmp_path):
+    manifest.write_manifest(path := tmp_path / "new" / "rows.jsonl", read_corpus(layout(tmp_path, CLIPS)))
+    assert shard_bytes(prepare(path)) == shard_bytes(expected)
+
+
+def test_labels_in_samples_or_from_the_recordings_start_become_the_clips_seconds(tmp_path):
+    put(layouts.timit(tmp_path / "timit", CLIPS[1:2]) / "DR1/F19/SX00.WRD", "1600 3200 cafe\n3200 8000 one\n")
+    (row,) = read_corpus(tmp_path / "timit")
+    assert (row.id, row.speaker, row.word_times()) == ("F19_SX00", "F19", [(0.1, 0.2), (0.2, 0.5)])
+    (past,) = read_corpus(layouts.past(tmp_path, CLIPS[1:2]))
+    assert row.phones == past.phones == ((0, 0.1, "h#"), (0.1, 0.2, "w")) and past.characters[4] == (0.08, 0.1, " ")
+    cut = json.loads(layouts.lhotse(tmp_path, CLIPS).read_text().splitlines()[1])
+    cut["supervisions"][0]["alignment"] = {"word": [["hi", cut["start"] + 0.25, 0.5, None]]}
+    words = next(read_corpus(write_manifest(tmp_path / "cuts.jsonl", [cut]))).words
+    assert words[0][:2] == pytest.approx((0.25, 0.75))
+
+
+@pytest.mark.parametrize(
+    "command", ["touch {ran} |", "cat wavs/19-7-0000.wav; touch {ran} |", "sox wavs/19-7-0000.wav -t wav - speed 0.9 |"]
+)
+def test_a_pipe_is_never_run_nor_taken_for_its_plain_file(command, tmp_path):
+    put((data := layouts.kaldi(tmp_path, CLIPS[:1])) / "wav.scp", f"19-7-0000 {command.format(ran=tmp_path / 'ran')}")
+    assert "wav.scp, line 1: The audio is the output of" in vocable.info(data)["bad_rows"][0]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_folder_that_could_mean_several_things_is_refused(tmp_path):
+    shutil.copytree(layouts.librispeech(tmp_path / "a", CLIPS[:1]) / "train-clean-100", tmp_path / "a" / "test-clean")
+    (tmp_path / "b").mkdir()
+    shutil.copy(layouts.common_voice(tmp_path / "b", CLIPS[:1]), tmp_path / "b" / "dev.tsv")
+    (tmp_path / "c").mkdir()
+    for name, message in {
+        "a": "both train-clean-100 and test-clean",
+        "b": "dev.tsv, train.tsv",
+        "c": "no rows",
+    }.items():
+        with pytest.raises(VocableError, match=message):
+            vocable.info(tmp_path / name)
+
+
+def test_an_archive_that_is_cut_short_is_noticed_wherever_it_ends(tmp_path):
+    whole = (layouts.webdataset(tmp_path, CLIPS[:4]) / "EN-0.tar").read_bytes()
+    for size in (700, 2048, 2100, len(whole) // 2):
+        assert "cut short" in vocable.info(put(tmp_path / "cut.tar", whole[:size]))["bad_rows"][-1]
+
+
+def test_clips_that_are_cut_already_are_not_cut_again(tmp_path):
+    row = {"audio": CLIPS[0].save(tmp_path / "a.wav").name, "start": 100, "end": 100.48}
+    assert vocable.info(write_manifest(tmp_path / "m.jsonl", [row]))["longest_seconds"] == 0.48
+
+
+def test_a_model_is_scored_on_an_archive_as_on_its_manifest(run, tmp_path):
+    model, data = vocable.load(run, "cpu"), (layout(tmp_path, CLIPS[:4]) for layout in (layouts.ours, layouts.parquet))
+    first, second = (vocable.evaluate(model, each, "asr") for each in data)
+    assert first == second
+
+
+def damaged(data, rng):
+    bits = [b'"', b"\n", b",", b"|", b"\t", b" ", b"\\", b"-1", b"1e999", b"NaN", b"null", b"[]", b"{}", b"\xff", b"\0"]
+    for _ in range(rng.randint(1, 3)):
+        # Headers and footers hold most of what there is to get wrong.
+        place = rng.choice([rng.randint(0, len(data)), rng.randint(0, 80), max(0, len(data) - rng.randint(0, 900))])
+        new = rng.choice([b"", rng.choice(bits), rng.randbytes(rng.randint(1, 4))])
+        data = data[:place] + new + data[place + rng.choice([0, len(new), len(new), 9, len(data)]) :]
+    return data
+
+
+@pytest.mark.parametrize("layout", [layouts.ours, *WHOLE, *PARTIAL], ids=named)
+def test_a_damaged_corpus_gives_a_report_or_a_clear_error(layout, tmp_path, request):
+    data, rng, refusals = layout(tmp_path, CLIPS[:4]), random.Random(0), 0
+    files = sorted(path for path in tmp_path.rglob("*") if path.is_file())
+    weights = [1 if path.suffix.lower() in (".wav", ".flac", ".aiff") else 8 for path in files]
+    for path in rng.choices(files, weights, k=request.config.getoption("--fuzz")):
+        whole = path.read_bytes()
+        path.write_bytes(damaged(whole, rng))
+        try:
+            refusals += bool(vocable.info(data)["bad_rows"])
+        except VocableError:
+            refusals += 1
+        path.write_bytes(whole)
+    assert refusals
