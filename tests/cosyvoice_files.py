@@ -37,14 +37,14 @@ def save_cosyvoice(folder, **sizes):
 
 def vocoder_weights(settings):
     """Seeded by their names, and scaled for voiced and unvoiced frames and a wave that seldom clips."""
-    layout = _Layout()
+    layout = Layout()
     _flow(layout, settings)
     _unet(layout, settings)
     _hift(layout, settings)
     return weights_of_layout(layout.tensors)
 
 
-class _Layout:
+class Layout:
     def __init__(self):
         self.tensors = []
 
@@ -65,25 +65,27 @@ class _Layout:
         self.put(f"{key}.weight_g", shape[0], 1, 1, std=gain / 10, mean=gain)
         self.put(f"{key}.bias", outputs or shape[0], mean=bias)
 
+    def stack(self, name, inputs, width, depth, heads, hidden, norms=("norm_mha", "norm_ff")):
+        self.layer(f"{name}.embed.out.0", width, inputs)
+        self.norm(f"{name}.embed.out.1", width)
+        self.norm(f"{name}.after_norm", width)
+        for key in (f"{name}.encoders.{number}" for number in range(depth)):
+            for part in "q", "k", "v", "pos":
+                self.layer(f"{key}.self_attn.linear_{part}", width, width, bias=part != "pos")
+            self.layer(f"{key}.self_attn.linear_out", width, width, gain=width**0.5)
+            for part in "uv":
+                self.put(f"{key}.self_attn.pos_bias_{part}", heads, width // heads, std=0.5)
+            self.layer(f"{key}.feed_forward.w_1", hidden, width)
+            self.layer(f"{key}.feed_forward.w_2", width, hidden, gain=width**0.5)
+            for norm in norms:
+                self.norm(f"{key}.{norm}", width)
+
 
 def _flow(layout, settings):
     width, mels, heads = settings.encoder_width, settings.mels, settings.encoder_heads
     layout.put("flow.input_embedding.weight", settings.units, width, std=1.0)
     layout.layer("flow.spk_embed_affine_layer", mels, settings.speaker_width, gain=10)
-    layout.layer("flow.encoder.embed.out.0", width, width)
-    layout.norm("flow.encoder.embed.out.1", width)
-    layout.norm("flow.encoder.after_norm", width)
-    for number in range(settings.encoder_depth):
-        key = f"flow.encoder.encoders.{number}"
-        for name in "q", "k", "v", "pos":
-            layout.layer(f"{key}.self_attn.linear_{name}", width, width, bias=name != "pos")
-        layout.layer(f"{key}.self_attn.linear_out", width, width, gain=width**0.5)
-        for name in "uv":
-            layout.put(f"{key}.self_attn.pos_bias_{name}", heads, width // heads, std=0.5)
-        layout.layer(f"{key}.feed_forward.w_1", settings.encoder_hidden, width)
-        layout.layer(f"{key}.feed_forward.w_2", width, settings.encoder_hidden, gain=width**0.5)
-        for name in "ff", "mha":
-            layout.norm(f"{key}.norm_{name}", width)
+    layout.stack("flow.encoder", width, width, settings.encoder_depth, heads, settings.encoder_hidden)
     layout.layer("flow.encoder_proj", mels, width)
     for number in range(0, 12, 3):
         layout.layer(f"flow.length_regulator.model.{number}", mels, mels, 3)

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from vocable.layers.graphs import Graphs
-from vocable.layers.packing import Packing, visible
+from vocable.layers.packing import Attention, Packing, visible
 
 _FIRST_CAPACITY = 256
 _KEPT_POSITIONS = 32 * 512  # over all slots. A larger cache is given back once it is empty.
@@ -122,14 +122,24 @@ class Extension(Packing):
     ) -> Tensor:
         if not len(query):
             return query
-        stored = self.cache.layer(layer, value)
-        stored[0, self.rows, :, self.positions] = key.to(value.dtype)
-        stored[1, self.rows, :, self.positions] = value
+        stored = self._store(layer, key, value)
         if not self._apart:
             return self._unpad(self._attend(self._pad(query), stored[:, : self._shape[0]], None, scale, window))
         rows = zip(self._slots, query.transpose(0, 1)[None].split(self._apart, 2), strict=True)
         attended = [self._attend(own, stored[:, slot, None], slot, scale, window) for slot, own in rows]
         return torch.cat(attended, 2)[0].transpose(0, 1)
+
+    def attend_by(self, attention: Attention, layer: Hashable, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        keys, values = self._store(layer, key, value)[:, : self._shape[0], :, : self._keys]
+        queries, places = (torch.arange(count, device=query.device) for count in (self._shape[1], self._keys))
+        distances = self._first[:, None, None, None] + queries[:, None] - places
+        return self._unpad(attention(self._pad(query), keys, values, distances))
+
+    def _store(self, layer: Hashable, key: Tensor, value: Tensor) -> Tensor:
+        stored = self.cache.layer(layer, value)
+        stored[0, self.rows, :, self.positions] = key.to(value.dtype)
+        stored[1, self.rows, :, self.positions] = value
+        return stored
 
     def _attend(
         self, query: Tensor, stored: Tensor, slot: int | None, scale: float | None, window: int | None

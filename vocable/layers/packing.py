@@ -11,6 +11,9 @@ from vocable.layers.varlen import attend_varlen, attention_kernel
 
 _MOST_PADDING = 1.5
 
+# Query, keys and values [rows, heads, length, width], and each query's place less each key's, which may be negative.
+Attention = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+
 
 def count_within(lengths: Sequence[int]) -> Tensor:
     """0, 1, 2, ... along packed sequences, starting again with each."""
@@ -52,6 +55,11 @@ class Packing:
             attended = (_causal(scale, window, *(each.transpose(0, 1)[None] for each in row)) for row in rows)
             return torch.cat([each[0].transpose(0, 1) for each in attended])
         return self._unpad(_causal(scale, window, *map(self._pad, (query, key, value))))
+
+    def attend_by(self, attention: Attention, layer: Hashable, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """As `attend`, for a model whose scores depend on how far apart two positions are."""
+        places = torch.arange(self._shape[1], device=query.device)
+        return self._unpad(attention(*map(self._pad, (query, key, value)), places[:, None] - places))
 
     def beside(self, lengths: Sequence[int]) -> "Packing":
         """A second stream of the same sequences, with `lengths` positions of its own."""

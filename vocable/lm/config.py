@@ -125,6 +125,8 @@ class ModelConfig:
             raise VocableError(
                 f"The steps of '{name}' are frames, and layouts.aligned needs words. Set tokenizer= to a trained TASTE."
             )
+        if spec.frame_rate and spec.speaker_width:
+            raise VocableError(f"The frames of '{name}' carry no voice. Train a TASTE on it, or use another tokenizer.")
         if self.head == "codes" and not spec.levels:
             raise VocableError(f"'{name}' has no codes. Use head=flow or head=gaussian.")
         if self.head == "codes" and (self.codes.levels or 0) > spec.levels:

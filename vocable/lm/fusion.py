@@ -1,6 +1,6 @@
 """TASLM's input: each text token beside the code of the word before, mixed by a learnt gate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,9 @@ class AlignedConfig:
     dialogues: float = bounded(0.2, 0, 1)
     chat_template: bool = True
     hints: bool = False
+    # Out of the repr, which a model's fingerprint hashes, so that older models keep theirs.
+    bias: bool = field(default=False, repr=False)
+    leading_space: bool = field(default=False, repr=False)
 
 
 class Hints(nn.Module):
@@ -43,9 +46,12 @@ class Fusion(nn.Module):
         super().__init__()
         self.gates = nn.Parameter(torch.tensor([-config.gate, config.gate]))  # speech, then text
         self.pad = nn.Parameter(torch.zeros(width))
+        self.bias = nn.Parameter(torch.zeros(width)) if config.bias else None
 
     def forward(self, text: Tensor, speech: Tensor, markers: Tensor) -> Tensor:
         """[positions, width] each. Text that nobody speaks passes unchanged."""
         heard, read = self.gates.softmax(0)
         speech = speech + self.pad * (markers == Marker.UNHEARD)[:, None]
+        if self.bias is not None:
+            speech = speech + self.bias * (markers == Marker.ALIGNED)[:, None]
         return torch.where((markers == Marker.PLAIN)[:, None], text, heard * speech + read * text)

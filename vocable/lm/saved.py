@@ -1,6 +1,7 @@
 """A trained model as a folder: weights, settings and vocabulary, and no code."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from vocable.pretrained.lora import merged_weights
 from vocable.settings import parse
 from vocable.text import Vocabulary, load_vocabulary
 from vocable.tokenizers import Tokenizer, load_tokenizer
+from vocable.tokenizers.taste.release import is_release
 
 FORMAT = 1
 DESCRIPTION = "model.json"
@@ -78,7 +80,8 @@ class Description:
             model = SpeechLM(config or self.config, Backbone.from_description(self.backbone), tokenizer)
         return Trained(model, load_vocabulary(self.folder / VOCABULARY), self.corpus)
 
-    def load(self, tokenizer: Tokenizer, config: ModelConfig | None = None) -> "Trained":
+    def load(self, tokenizer: Tokenizer, config: ModelConfig | None = None, precision: str = "fp32") -> "Trained":
+        """`precision` is the one that it will be tuned to, which a loader may use to hold less in memory."""
         trained, path = self.build(tokenizer, config), self.folder / WEIGHTS
         try:
             load_model(trained.model, path)
@@ -93,6 +96,7 @@ class Trained:
     model: SpeechLM
     vocabulary: Vocabulary
     corpus: CorpusFacts
+    text_model: Callable[[], Backbone] | None = None  # the backbone before training, if not the one of its name
 
     def describe(self, folder: Path) -> None:
         """Write all but the weights, which is what stays the same while a model trains."""
@@ -121,9 +125,13 @@ class Trained:
 def find_model(name: PathLike) -> Description:
     """The model in a run folder, in a copy of its files, or under a Hub id."""
     name, folder = str(name), Path(name)
+    if not folder.is_dir() and (name.count("/") != 1 or name.startswith(("/", ".")) or folder.parent.is_dir()):
+        raise VocableError(f"There is no model folder {name}. Give a run folder or a Hub id.")
+    if not (folder / DESCRIPTION).is_file() and is_release(name):
+        from vocable.lm.released import Released  # which imports this
+
+        return Released.find(name)
     if not folder.is_dir():
-        if name.count("/") != 1 or name.startswith(("/", ".")) or folder.parent.is_dir():
-            raise VocableError(f"There is no model folder {name}. Give a run folder or a Hub id.")
         with fetching("model", name):
             parts = [DESCRIPTION, WEIGHTS, f"{VOCABULARY}/*", f"{TOKENIZER}/*"]
             folder = Path(snapshot_download(name, allow_patterns=parts))

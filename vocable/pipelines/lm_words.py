@@ -57,5 +57,5 @@ class WordReader(Reader):
 
     @cached_property
     def _openings(self) -> tuple[Opening, Opening, Opening]:
-        prompter = Prompter(self.vocabulary, self.config.aligned.chat_template)
+        prompter = Prompter(self.vocabulary, self.config.aligned.chat_template, self.config.aligned.leading_space)
         return prompter.plain, *prompter.around_question()

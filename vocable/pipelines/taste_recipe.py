@@ -194,7 +194,8 @@ class TasteRecipe:
             for row in subset.indices[:count]:
                 heard = self._features[subset.store][row].tokens
                 with suppress(VocableError), torch.no_grad():
-                    speaker = tokenizer.speaker_of([heard.values])
+                    own = subset.store[row].tokens.speaker
+                    speaker = tokenizer.speaker_of([heard.values]) if own is None else own
                     latents = torch.zeros(len(heard.words or ()), tokenizer.spec.width)
                     tokens = Tokens(None, latents, 0, tokenizer.fingerprint, heard.words, speaker=speaker)
                     spoken.append(tokenizer.decode(tokens))
@@ -237,7 +238,10 @@ class TasteRecipe:
         assert example.tokens.word_times is not None
         clip = example.tokens.values, spelled, with_pauses(example.tokens.word_times, example.seconds)
         other = self._voices[store].pick(row, rng)
-        voice = voice_statistics((example if other is None else self._features[store][other]).tokens.values)
+        if self._vocoder.spec.speaker_width:
+            voice = (tokens if other is None else store[other].tokens).speaker
+        else:
+            voice = voice_statistics((example if other is None else self._features[store][other]).tokens.values)
         levels = np.full(len(ids), config.taste.levels)
         if step:
             levels[:] = rng.integers(config.taste.levels) + 1 if rng.random() < config.withhold.levels else levels

@@ -1,10 +1,17 @@
 """A Whisper model of any size, with its languages, prompts and features."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoConfig, WhisperFeatureExtractor, WhisperForConditionalGeneration, WhisperTokenizer
+from transformers import (
+    AutoConfig,
+    GenerationConfig,
+    WhisperFeatureExtractor,
+    WhisperForConditionalGeneration,
+    WhisperTokenizer,
+)
 
 from vocable.errors import VocableError
 from vocable.layers.linear import Linear, linear
@@ -20,20 +27,31 @@ _ENGLISH_TOKENS_PER_SECOND = 12
 _TOKENS_PER_SECOND = 48
 
 
-class Whisper:
-    """The model `name`, a Hub id or a folder. Errors call it by its `role`."""
+def whisper_config(name: str, role: str) -> Any:
+    with fetching(role, name):
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if config.model_type != "whisper":
+        raise VocableError(f"The {role} '{name}' is not a Whisper model. Give one such as {DEFAULT_WHISPER}.")
+    return config
 
-    def __init__(self, name: str, role: str, device: torch.device) -> None:
+
+class Whisper:
+    """The model `name`, a Hub id or a folder. Errors call it by its `role`.
+
+    A `model` that is given stands in for its weights, which are then not fetched.
+    """
+
+    def __init__(self, name: str, role: str, device: torch.device, model: Any = None) -> None:
+        whisper_config(name, role)
         with fetching(role, name):
-            if AutoConfig.from_pretrained(name, trust_remote_code=False).model_type != "whisper":
-                raise VocableError(f"The {role} '{name}' is not a Whisper model. Give one such as {DEFAULT_WHISPER}.")
             self.tokenizer = WhisperTokenizer.from_pretrained(name)
             self.extractor = WhisperFeatureExtractor.from_pretrained(name)
-        self.model = load_model(WhisperForConditionalGeneration, role, name, device)
+            settings = model and GenerationConfig.from_pretrained(name)
+        self.model = model or load_model(WhisperForConditionalGeneration, role, name, device)
         for layer in self.model.modules():
             if type(layer) is nn.Linear:  # torch's own product is slow on the few rows that write.
                 layer.__class__ = Linear
-        self.settings = self.model.generation_config
+        self.settings = settings or self.model.generation_config
         self.sample_rate: int = self.extractor.sampling_rate
         self.end_id: int = self.tokenizer.convert_tokens_to_ids("<|endoftext|>")
         # An English-only model has no language tokens, and takes none in its prompt.

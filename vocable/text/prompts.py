@@ -25,12 +25,12 @@ class Opening:
 
 
 class Prompter:
-    def __init__(self, vocabulary: BackboneVocabulary, use_template: bool) -> None:
+    def __init__(self, vocabulary: BackboneVocabulary, use_template: bool, leading_space: bool = False) -> None:
         self._vocabulary = vocabulary
         self.chats = use_template and bool(vocabulary.tokenizer.chat_template)
         self._start = vocabulary.start_ids
         # The first word needs something to be predicted from.
-        self.plain = Opening(self._start or vocabulary.exact_ids("\n"))
+        self.plain = Opening(self._start or vocabulary.exact_ids("\n"), leading_space)
 
     def around_question(
         self, system: str | None = None, history: Sequence[tuple[str, str]] = (), context: str | None = None

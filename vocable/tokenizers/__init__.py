@@ -1,6 +1,7 @@
 """Speech tokenizers behind one interface, and the function that loads them by name."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,6 +17,7 @@ from vocable.tokenizers.holitok.checkpoint import CODEC, FOLDERS, REPOSITORY, lo
 from vocable.tokenizers.holitok.saved import load_trained_holitok
 from vocable.tokenizers.mimi import load_mimi
 from vocable.tokenizers.past import load_past, load_trained_past
+from vocable.tokenizers.taste.release import COSYVOICE, RELEASE, TASTE, describes_release
 from vocable.tokenizers.waveform import WAVEFORM, Waveform, waveform_rate
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
 # Short names for Hub ids, and the file there if the authors publish a PAST checkpoint.
 PRETRAINED = {"mimi": "kyutai/mimi", "past": "slprl/PAST", "past-streamable": "slprl/PAST"}
 PRETRAINED |= dict.fromkeys(FOLDERS, REPOSITORY)
+PRETRAINED |= dict.fromkeys((TASTE, COSYVOICE), RELEASE)
 NAMES = (*PRETRAINED, WAVEFORM)
 _PAST_FILES = {"past": "PAST.th", "past-streamable": "PAST_streamable.th"}
 CHECKPOINTS = {".th": load_past, ".pt": load_holitok}  # the authors' own files, by their suffix
@@ -42,6 +45,18 @@ def _load_taste(name: str, source: str) -> Tokenizer:
     from vocable.tokenizers.taste.saved import load_taste  # It needs transformers, which is slow to import.
 
     return load_taste(name, source, lambda vocoder: load_tokenizer(vocoder, "cpu"))
+
+
+def _load_released_taste(name: str, source: str) -> Tokenizer:
+    from vocable.tokenizers.taste.checkpoint import load_released_taste
+
+    return load_released_taste(name, source)
+
+
+def _load_cosyvoice(name: str, release: str) -> Tokenizer:
+    from vocable.tokenizers.taste.s3 import CosyVoice
+
+    return CosyVoice(name, partial(fetch, release))
 
 
 # The `model_type` in a config.json, and what loads it from its name and its Hub id or folder.
@@ -92,7 +107,13 @@ def _load(name: str) -> Tokenizer:
         return CHECKPOINTS.get(Path(name).suffix.lower(), load_past)(name, Path(name))
     if Path(name).is_absolute() and Path(name, CODEC).is_file():
         return load_holitok(name, Path(name, CODEC))
+    if name == COSYVOICE:
+        return _load_cosyvoice(name, source)
+    if Path(name).is_absolute() and Path(name).name == COSYVOICE and not Path(name, "config.json").exists():
+        return _load_cosyvoice(name, str(Path(name).parent))
     config = read_json(fetch(source, "config.json"))
+    if describes_release(config):
+        return _load_released_taste(name, source)
     kind = str(config.get("model_type")) if isinstance(config, dict) else None
     if kind not in _LOADERS:
         raise VocableError(f"'{name}' is not a speech tokenizer that Vocable knows. Use: {', '.join(PRETRAINED)}.")

@@ -36,6 +36,7 @@ class TokenizerSpec:
     tail: int = 0  # Steps beyond a clip's end that its last sound needs.
     samples: bool = False  # Whether the latents are means, with a deviation to sample by.
     semantic: bool = False  # Whether it has a `semantic_encoder`.
+    speaker_width: int = 0  # Of the vector that says whose voice to decode in, or 0 when the steps say that.
 
     @property
     def frame_rate(self) -> float | None:
@@ -89,6 +90,11 @@ class Tokenizer(nn.Module, ABC):
         return next(self.parameters()).device
 
     @property
+    def listening_rate(self) -> int:
+        """What `encode` resamples to. A tokenizer that hears at another rate than it speaks counts samples itself."""
+        return self.spec.sample_rate
+
+    @property
     def frozen(self) -> bool:
         return not any(parameter.requires_grad for parameter in self.parameters())
 
@@ -126,7 +132,7 @@ class Tokenizer(nn.Module, ABC):
         raise VocableError(f"The steps of '{self.name}' are frames, not words. Use a TASTE tokenizer.")
 
     def voice_of(self, audio: Audio) -> Tensor:
-        """For steps that are words: the speaker vector of a recording."""
+        """For a tokenizer with a `speaker_width`: the speaker vector of a recording."""
         raise VocableError(f"The tokens of '{self.name}' carry their own voice.")
 
     def check_words(self, words: Sequence[str]) -> None:
@@ -218,6 +224,8 @@ class Tokenizer(nn.Module, ABC):
             self._check_codes(tokens.codes)
         elif tokens.latents is not None:
             self._check_latents(tokens.latents)
+        if (width := self.spec.speaker_width) and tokens.speaker is not None and tokens.speaker.shape != (width,):
+            raise VocableError(f"The speaker vector is not one of '{self.name}'. Set it to None, and give a voice.")
         hop = self.spec.hop
         if hop is not None and (
             tokens.num_samples < 0 or not 0 <= tokens.steps + -tokens.num_samples // hop <= self.spec.tail
@@ -234,6 +242,14 @@ class Tokenizer(nn.Module, ABC):
             return self.dequantize(tokens.codes.to(self.device))
         assert tokens.latents is not None
         return tokens.latents.to(self.device, torch.float32)
+
+    def _speakers(self, items: list[Tokens], voice: Audio | None) -> list[Tensor]:
+        """The vector that each item is to be decoded with."""
+        if voice:
+            return [self.voice_of(voice)] * len(items)
+        if any(item.speaker is None for item in items):
+            raise VocableError("These tokens do not say whose voice they are in. Give a recording as the voice.")
+        return [item.speaker for item in items if item.speaker is not None]
 
     def _check_codes(self, codes: Tensor) -> None:
         levels, size = self.spec.levels, self.spec.codebook_size
@@ -277,9 +293,9 @@ class Tokenizer(nn.Module, ABC):
         """Mono waves by their index in `clips`, read a bounded amount at a time."""
         pool, samples = {}, 0
         for index, clip in enumerate(clips):
-            pool[index] = as_audio(clip).mono(self.spec.sample_rate)
+            pool[index] = as_audio(clip).mono(self.listening_rate)
             samples += len(pool[index])
-            if samples >= _POOL_SECONDS * self.spec.sample_rate:
+            if samples >= _POOL_SECONDS * self.listening_rate:
                 yield pool
                 pool, samples = {}, 0
         yield pool

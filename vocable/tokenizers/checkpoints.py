@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from vocable.errors import VocableError
@@ -88,5 +89,5 @@ def fingerprint(settings: Mapping[str, Any], weights: Mapping[str, Tensor]) -> s
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for key in sorted(weights):
         digest.update(key.encode())
-        digest.update(weights[key].contiguous().numpy().data)
+        digest.update(weights[key].reshape(-1).contiguous().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]

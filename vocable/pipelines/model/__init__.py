@@ -24,7 +24,7 @@ def load(model: PathLike, device: str | None = None, precision: str = "fp32", co
         raise VocableError(f"compile must be True, False or 'cached', not {compile!r}.")
     saved, where = find_model(model), pick_device(device)
     decoder = "bf16" if precision != "fp32" and has_bf16(where) else "fp32"
-    return wrap(saved.load(saved.load_tokenizer(where, decoder)), precision, compile)
+    return wrap(saved.load(saved.load_tokenizer(where, decoder), precision=precision), precision, compile)
 
 
 def wrap(trained: Trained, precision: str = "fp32", compile: Compile = False) -> Model:

@@ -224,7 +224,7 @@ class Model(ABC):
 
     def fingerprint(self) -> str:
         """A hash of the weights as they now are, and of the settings."""
-        weights = {name: each.cpu().reshape(-1).view(torch.uint8) for name, each in self.lm.state_dict().items()}
+        weights = {name: each.cpu() for name, each in self.lm.state_dict().items()}
         return fingerprint({"tokenizer": self.tokenizer.fingerprint, "settings": repr(self.config)}, weights)
 
     def hear(self, recording: Clip, any_length: bool = False) -> Audio | Tokens:

@@ -45,7 +45,8 @@ class WordModel(Model):
         assert self.tokenizer.language
         self._language = self.tokenizer.language
         self._bridge = Bridge(self.vocabulary, self._language)
-        self._prompter = Prompter(self.vocabulary, self.config.aligned.chat_template)
+        self._prompter = Prompter(self.vocabulary, self.config.aligned.chat_template, self.config.aligned.leading_space)
+        self._text_model = trained.text_model
 
     def read(self, text: str, language: str | None = None) -> list[list[int]]:
         self.known_language(language)
@@ -68,7 +69,8 @@ class WordModel(Model):
     def cascade(self) -> "WordModel":
         """This model with its backbone as it was before training, whose `written_answers` are a text model's."""
         with torch.random.fork_rng(devices=[]):
-            original = SpeechLM(self.config, Backbone.from_pretrained(self.config.backbone, None), self.tokenizer)
+            backbone = self._text_model() if self._text_model else Backbone.from_pretrained(self.config.backbone, None)
+            original = SpeechLM(self.config, backbone, self.tokenizer)
         return WordModel(Trained(original, self.vocabulary, self.corpus), *self._tuning)
 
     def written_answers(self, questions: Sequence[Tokens], max_tokens: int) -> list[str]:
@@ -85,9 +87,10 @@ class WordModel(Model):
             raise no_speech(audio)
         return self.tokenizer.encode(audio, text)
 
-    def _voice(self, voice: Clip | None) -> Tensor:
+    def _voice(self, voice: Clip | None) -> Tensor | None:
+        """None if the model has no voice of its own either."""
         if voice is None:
-            return torch.tensor(self.corpus.voice)
+            return None if self.corpus.voice is None else torch.tensor(self.corpus.voice)
         if not is_saved(voice):
             if not holds_speech(audio := as_audio(voice)):  # type: ignore[arg-type]
                 raise no_speech(voice)
@@ -124,7 +127,7 @@ class WordModel(Model):
         temperature: Any,
     ) -> list[Answer]:
         outputs = self.generate([self._question(tokens, around, limit) for tokens in heard], seed, temperature)
-        sounds = self._decoded(outputs, [voice] * len(heard)) if aloud else [None] * len(heard)
+        sounds = self._decoded(outputs, [_answering(voice, each) for each in heard]) if aloud else [None] * len(heard)
         answers = zip(self._transcribe(heard), outputs, sounds, strict=True)
         return [Answer(asked, "".join(out.words).strip(), sound, out.stop_reason) for asked, out, sound in answers]
 
@@ -132,7 +135,8 @@ class WordModel(Model):
         self, heard: Tokens, voice: Tensor | None, seed: int, around: Conversation, limit: int, temperature: Any
     ) -> Iterator[Answer]:
         (question,), script = self._transcribe([heard]), self._question(heard, around, limit)
-        return (Answer(question, *phrase) for phrase in self._phrases(script, None, voice, seed, temperature))
+        phrases = self._phrases(script, None, _answering(voice, heard), seed, temperature)
+        return (Answer(question, *phrase) for phrase in phrases)
 
     def _continue(
         self,
@@ -159,7 +163,7 @@ class WordModel(Model):
         then = Compose(self._bridge, limit, words, temperature=warmth)
         (output,) = self.generate([aligned(replace(material, then=then))], seed, temperature)
         voice = self._voice(None if heard.speaker is None else heard)
-        sounds = [self.tokenizer.decode(replace(heard, speaker=voice))] if with_prompt else []
+        sounds = [self.tokenizer.decode(replace(heard, speaker=self._speaker(voice)))] if with_prompt else []
         audio = joined([*sounds, *self._decoded([output], [voice])], self.tokenizer.spec.sample_rate)
         return Continuation(self._transcribe([heard])[0], "".join(output.words).strip(), audio, output.stop_reason)
 
@@ -254,4 +258,14 @@ class WordModel(Model):
         if not words:
             return []
         samples = round(len(words) / _WORDS_PER_SECOND * self.tokenizer.spec.sample_rate)  # only to batch by
-        return [Tokens(torch.stack(own).cpu(), None, samples, self.tokenizer.fingerprint, tuple(words), speaker=voice)]
+        parts = torch.stack(own).cpu(), None, samples, self.tokenizer.fingerprint, tuple(words)
+        return [Tokens(*parts, speaker=self._speaker(voice))]
+
+    def _speaker(self, voice: Tensor | None) -> Tensor:
+        """Zeros are nobody's voice in particular."""
+        return torch.zeros(self.tokenizer.spec.speaker_width) if voice is None else voice
+
+
+def _answering(voice: Tensor | None, question: Tokens) -> Tensor | None:
+    """A model with no voice of its own borrows the asker's."""
+    return question.speaker if voice is None else voice

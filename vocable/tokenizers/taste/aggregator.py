@@ -54,19 +54,21 @@ class Aggregator(nn.Module):
         self.norm = copy.deepcopy(decoder.layer_norm).requires_grad_()
         self.output = nn.Linear(len(self.norm.weight), width)
         self.timing = nn.Linear(2, width, bias=False) if config.timed else None
-        nn.init.normal_(self.output.weight, std=0.3)
+        self.unit_length = config.unit_length
+        nn.init.normal_(self.output.weight, std=0.3 if config.unit_length else 0.3 / len(self.norm.weight) ** 0.5)
         if self.timing:  # At first the timing outweighs the sound, so that the codebooks spend their entries on it.
             nn.init.normal_(self.timing.weight, std=1.5)
 
     def forward(self, heard: Heard, embedded: Tensor) -> Tensor:
         """[batch, words, width], from the embeddings of `heard.ids`."""
-        deep, shallow = in_dtype_of(self, heard.features).chunk(2, 2)
-        x, mask = in_dtype_of(self, embedded), self._audible(heard)[:, None]
+        deep, shallow = in_dtype_of(self.norm, heard.features).chunk(2, 2)
+        x, mask = in_dtype_of(self.norm, embedded), self._audible(heard)[:, None]
         for block in self.blocks:
             x = block(x, deep, shallow, mask)
         members = F.one_hot(heard.owners, 1 + heard.times.shape[1])[:, :, 1:].mT.to(x.dtype)
+        sums, sizes = members @ self.norm(x), members.sum(2, keepdim=True).clamp(min=1)
         # At unit length, one update cannot move the vectors further than the codebooks can follow.
-        vectors = self.output(F.normalize(members @ self.norm(x), dim=2))
+        vectors = self.output(F.normalize(sums, dim=2) if self.unit_length else sums / sizes)
         return (vectors + self.timing(timing_features(heard.times).to(x.dtype)) if self.timing else vectors).float()
 
     def _audible(self, heard: Heard) -> Tensor:

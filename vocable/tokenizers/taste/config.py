@@ -13,6 +13,7 @@ class AggregatorConfig:
     depth: int = bounded(2, 1)
     frozen_depth: int = bounded(1, 0)
     timed: bool = False
+    unit_length: bool = True
 
 
 @dataclass
@@ -31,6 +32,8 @@ class UnitsConfig(ScratchConfig):
     heads: int = bounded(8, 1)
     text_layers: int = bounded(3, 0, 64)
     speech_layers: int = bounded(2, 0, 64)
+    positions: str = choice("rotary", "relative")
+    input_width: int = bounded(512, 1, 8192)
 
     def __post_init__(self) -> None:
         if self.width % (2 * self.heads):

@@ -5,10 +5,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from transformers import WhisperForCausalLM
 
 from vocable.errors import VocableError
 from vocable.layers.modules import in_dtype_of
 from vocable.pretrained.listening import WINDOW_SECONDS, split_at_pauses
+from vocable.pretrained.loading import load_model
 from vocable.pretrained.whisper import Whisper
 from vocable.pretrained.whisper_layers import feed_forward, self_attend
 from vocable.tokenizers.base import TokenizerSpec
@@ -18,6 +20,7 @@ from vocable.tokenizers.taste.config import AggregatorConfig
 
 HOP = 320
 FRAME_RATE = 50
+ROLE = "tokenizer's Whisper"
 
 _SILENCE_SECONDS = 2  # after a clip. Filling it to 30 s, as in Whisper's training, would be most of the work.
 _SILENT_MEL = -0.6  # the floor of Whisper's log spectrum beside speech of a usual level
@@ -27,8 +30,8 @@ _PROMPT_IDS = 4
 class Listener(FrameTokenizer):
     """A frame's latent is the encoder's last state beside a shallow one, in half precision."""
 
-    def __init__(self, name: str, shallow_layer: int) -> None:
-        whisper = Whisper(name, "tokenizer's Whisper", torch.device("cpu"))
+    def __init__(self, name: str, shallow_layer: int, model: Any = None) -> None:
+        whisper = Whisper(name, ROLE, torch.device("cpu"), model)
         config, weights = whisper.model.config, whisper.model.model.state_dict()
         if shallow_layer > config.encoder_layers:
             raise VocableError(
@@ -46,8 +49,7 @@ class Listener(FrameTokenizer):
         """For at most 30 s: the clip's features [frames, width], and the last state over the silence after it too."""
         rate, frames = self.spec.sample_rate, -(-len(wave) // HOP)
         samples = min(frames * HOP + _SILENCE_SECONDS * rate, WINDOW_SECONDS * rate)
-        mel = self.whisper.extractor(wave.cpu().numpy(), sampling_rate=rate, max_length=samples, return_tensors="pt")
-        deep, shallow = self._states(mel.input_features)
+        deep, shallow = self._states(self._mel(wave, samples))
         return torch.cat([deep, shallow], 2)[0, :frames].half().float(), deep
 
     def write(self, deep: Tensor, seconds: float, language: str) -> str:
@@ -73,6 +75,11 @@ class Listener(FrameTokenizer):
         decoder: Any = self.model.model.decoder
         return (decoder.embed_tokens(ids) + decoder.embed_positions.weight[: ids.shape[1]]).float()
 
+    def _mel(self, wave: Tensor, samples: int) -> Tensor:
+        """Of `wave`, filled with silence to so many `samples`."""
+        options = {"sampling_rate": self.spec.sample_rate, "max_length": samples, "return_tensors": "pt"}
+        return self.whisper.extractor(wave.cpu().numpy(), **options).input_features
+
     def _states(self, mel: Tensor) -> tuple[Tensor, Tensor]:
         encoder: Any = self.model.model.encoder
         x = F.gelu(encoder.conv2(F.gelu(encoder.conv1(in_dtype_of(encoder, mel.to(self.device)))))).mT
@@ -91,3 +98,23 @@ class Listener(FrameTokenizer):
 
     def _decode_rows(self, latents: Tensor, lengths: Tensor) -> Tensor:
         raise VocableError("Whisper's features cannot be decoded.")
+
+
+class ReleasedListener(Listener):
+    """The authors' model heard 30 s whatever the clip's length, and its codes draw on the silence too.
+
+    The decoder in its `model` became the aggregator. The original reads the same encoder, and is fetched on first need.
+    """
+
+    _writer: Whisper | None = None
+
+    def hear(self, wave: Tensor) -> tuple[Tensor, Tensor]:
+        deep, shallow = self._states(self._mel(wave, WINDOW_SECONDS * self.spec.sample_rate))
+        return torch.cat([deep, shallow], 2)[0].float(), deep
+
+    def write(self, deep: Tensor, seconds: float, language: str) -> str:
+        if self._writer is None:
+            decoder = load_model(WhisperForCausalLM, ROLE, self.name, self.device)
+            self._writer = Whisper(self.name, ROLE, self.device, decoder)
+        self._writer.model.to(deep)
+        return self._writer.write(deep, [seconds], language)[0]

@@ -1,6 +1,7 @@
 """TASTE as a tokenizer: recordings of any length to words and their codes, and back."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -43,10 +44,15 @@ class Taste(Tokenizer):
         vocabulary: Vocabulary,
     ) -> None:
         sizes = saved.taste.levels, saved.taste.codebook_size, saved.taste.width
-        super().__init__(name, TokenizerSpec(vocoder.spec.sample_rate, None, *sizes, streams=False), fingerprint)
+        spec = TokenizerSpec(vocoder.spec.sample_rate, None, *sizes, False, speaker_width=saved.taste.speaker_width)
+        super().__init__(name, spec, fingerprint)
         self.saved, self.language, self.vocabulary = saved, saved.language, vocabulary
         self.network, self.listener, self.vocoder = network, listener, vocoder
         self._aligners: dict[torch.device, Aligner] = {}
+
+    @property
+    def listening_rate(self) -> int:
+        return self.vocoder.listening_rate
 
     def use_bf16(self, side: str) -> None:
         if side == "encoder":
@@ -57,7 +63,8 @@ class Taste(Tokenizer):
     def forward(self, wave: Tensor, lengths: Tensor | None = None) -> Encoded:
         """Each row is transcribed. Gradients stop at the frozen Whisper."""
         counts = [wave.shape[1]] * len(wave) if lengths is None else lengths.tolist()
-        vectors = [self._listen(row[:count].detach().cpu(), None)[0] for row, count in zip(wave, counts, strict=True)]
+        rows = zip(wave.detach().cpu(), counts, strict=True)
+        vectors = [self._listen(Audio(row[:count], self.spec.sample_rate), None)[0] for row, count in rows]
         codes = [self.quantize(each) for each in vectors]
         latents = [self.dequantize(ids) + (each - each.detach()) for ids, each in zip(codes, vectors, strict=True)]
         return Encoded(pad_sequence(codes, True), pad_sequence(latents, True), torch.tensor(list(map(len, codes))))
@@ -82,8 +89,6 @@ class Taste(Tokenizer):
             raise VocableError(
                 f"The tokens have {checked.steps} steps and {len(checked.words or ())} words. Give one each."
             )
-        if checked.speaker is not None and checked.speaker.shape != (self.saved.taste.speaker_width,):
-            raise VocableError(f"The speaker vector is not one of '{self.name}'. Set it to None, and give a voice.")
         return checked
 
     @torch.no_grad()
@@ -94,6 +99,8 @@ class Taste(Tokenizer):
 
     @torch.no_grad()
     def voice_of(self, audio: Audio) -> Tensor:
+        if self.vocoder.spec.speaker_width:
+            return self.vocoder.voice_of(audio)
         return self.speaker_of([self.listener.encode(audio).values.to(self.device)])
 
     def check_words(self, words: Sequence[str]) -> None:
@@ -119,17 +126,18 @@ class Taste(Tokenizer):
     def _encode_batch(self, waves: list[Tensor], texts: list[str | None]) -> list[Tokens]:
         results = []
         for wave, text in zip(waves, texts, strict=True):
-            vectors, words, times, speaker = self._listen(wave, text)
+            vectors, words, times, speaker = self._listen(Audio(wave, self.listening_rate), text)
             codes = self.quantize(vectors.cpu())
-            parts = codes, self.dequantize(codes), len(wave), self.fingerprint, tuple(words), times
+            samples = round(len(wave) * self.spec.sample_rate / self.listening_rate)
+            parts = codes, self.dequantize(codes), samples, self.fingerprint, tuple(words), times
             results.append(Tokens(*parts, speaker=speaker.cpu()))
         return results
 
-    def _listen(self, wave: Tensor, text: str | None) -> tuple[Tensor, list[str], Tensor, Tensor]:
+    def _listen(self, audio: Audio, text: str | None) -> tuple[Tensor, list[str], Tensor, Tensor]:
         """Each word's vector, the words, their times, and the speaker vector."""
         if not self.network.quantizer.codebooks.any():
             raise VocableError(f"'{self.name}' has no codes before the third stage of its training. Let that begin.")
-        audio, listener = Audio(wave, self.spec.sample_rate), self.listener
+        listener = self.listener
         wave = audio.mono(listener.spec.sample_rate)
         windows = list(self._transcribed(wave) if text is None else self._aligned(wave, text))
         words = [word for _, _, own, _ in windows for word in own]
@@ -144,7 +152,8 @@ class Taste(Tokenizer):
             )
             with autocast(self.device, "fp32"):
                 vectors.append(self.network.aggregator(heard, listener.embed(heard.ids))[0])
-        speaker = self.speaker_of([features for _, features, _, _ in windows])
+        states = [features for _, features, _, _ in windows]
+        speaker = self.vocoder.voice_of(audio) if self.vocoder.spec.speaker_width else self.speaker_of(states)
         return torch.cat(vectors), words, times[:, :2].clone(), speaker
 
     def _transcribed(self, wave: Tensor) -> Iterator[tuple[float, Tensor, list[str], Tensor]]:
@@ -196,11 +205,9 @@ class Taste(Tokenizer):
 
     def _speak(self, items: list[Tokens], voice: Audio | None, seed: int) -> list[tuple[Tensor, Tensor | None]]:
         """Each item's wave and word times. A long one is spoken phrase by phrase."""
-        speakers = [self.voice_of(voice)] * len(items) if voice else [item.speaker for item in items]
+        speakers = self._speakers(items, voice)
         pieces, counts = [], [0]
         for item, speaker in zip(items, speakers, strict=True):
-            if speaker is None:
-                raise VocableError("These tokens do not say whose voice they are in. Give a recording as the voice.")
             assert item.words
             ids, vectors = self.vocabulary.read(item.words, self.language), self.latents_of(item)
             pieces += [(ids[own], vectors[own], speaker.to(self.device)) for own in phrases(item.words)]
@@ -214,7 +221,8 @@ class Taste(Tokenizer):
                     script, pad_sequence(list(latents), True), torch.stack(voices), seed
                 )
         joined = [self._join(spoken[first:last]) for first, last in pairwise(counts)]
-        waves = self.vocoder.decode([tokens for tokens, _ in joined])
+        units = [replace(tokens, speaker=speaker) for (tokens, _), speaker in zip(joined, speakers, strict=True)]
+        waves = self.vocoder.decode(units)
         return [(wave.samples[0], times) for wave, (_, times) in zip(waves, joined, strict=True)]
 
     def _join(self, parts: list[Spoken]) -> tuple[Tokens, Tensor | None]:

@@ -18,11 +18,9 @@ from vocable.tokenizers.taste.config import TasteSettings
 from vocable.tokenizers.taste.listener import Listener
 from vocable.tokenizers.taste.parallel import ParallelDecoder
 from vocable.tokenizers.taste.script import Script, Speech, SpeechDecoder
-from vocable.tokenizers.taste.units import UnitDecoder
+from vocable.tokenizers.taste.unit_networks import RelativeDecoder, RotaryDecoder
 
 TEXT, CONTINUOUS, QUANTISED = "text", "continuous", "quantised"
-
-_DECODERS: dict[str, type[ParallelDecoder | UnitDecoder]] = {"units": UnitDecoder, "parallel": ParallelDecoder}
 
 
 def voice_statistics(features: Tensor) -> Tensor:
@@ -34,8 +32,16 @@ def voice_statistics(features: Tensor) -> Tensor:
 def check_vocoder(settings: TasteSettings, vocoder: Tokenizer) -> None:
     if not vocoder.spec.frame_rate:
         raise VocableError(f"The steps of '{vocoder.name}' are words. Set taste.vocoder to a tokenizer with frames.")
-    if _DECODERS[settings.decoder].reads_codes and not vocoder.spec.levels:
+    if _decoder(settings).reads_codes and not vocoder.spec.levels:
         raise VocableError(f"'{vocoder.name}' has no codes for the unit decoder. Set taste.decoder=parallel.")
+    if (width := vocoder.spec.speaker_width) and width != settings.speaker_width:
+        raise VocableError(f"'{vocoder.name}' brings its own speaker vectors. Set taste.speaker_width={width}.")
+
+
+def _decoder(settings: TasteSettings) -> type[ParallelDecoder | RotaryDecoder | RelativeDecoder]:
+    if settings.decoder == "parallel":
+        return ParallelDecoder
+    return RelativeDecoder if settings.units.positions == "relative" else RotaryDecoder
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Lesson:
     embedded: Tensor
     script: Script
     speech: Speech
-    voices: Tensor  # [batch, 2 * Whisper's width]
+    voices: Tensor  # [batch, 2 * Whisper's width], or the vocoder's speaker vectors if it has any
     levels: Tensor  # [batch, words]: how many the decoder gets of each word, where 0 withholds it
     tickets: Tensor  # [batch, words], for `LearningQuantizer.observe`
     weight: float
@@ -57,10 +63,12 @@ class TasteNetwork(nn.Module):
         super().__init__()
         self.aggregator = Aggregator(listener, settings.aggregator, settings.width)
         self.quantizer = LearningQuantizer(torch.zeros(settings.levels, settings.codebook_size, settings.width))
-        self.speaker = nn.Linear(listener.spec.width, settings.speaker_width)
-        self.decoder: SpeechDecoder = _DECODERS[settings.decoder](settings, vocabulary_size, vocoder.spec)
+        self.speaker = None if vocoder.spec.speaker_width else nn.Linear(listener.spec.width, settings.speaker_width)
+        self.decoder: SpeechDecoder = _decoder(settings)(settings, vocabulary_size, vocoder.spec)
 
     def speakers(self, voices: Tensor) -> Tensor:
+        if not self.speaker:
+            return in_dtype_of(self, voices)
         return F.normalize(self.speaker(in_dtype_of(self, F.layer_norm(voices, voices.shape[1:]))).float(), dim=1)
 
     def losses(self, lesson: Lesson, totals: Mapping[str, float], stage: str) -> dict[str, Tensor]:

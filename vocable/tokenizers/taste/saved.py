@@ -12,13 +12,15 @@ from vocable.files import atomic
 from vocable.text import Vocabulary, load_vocabulary
 from vocable.tokenizers.base import Tokenizer
 from vocable.tokenizers.checkpoints import fetch_folder, fingerprint, fitting, read_trained, save_trained
-from vocable.tokenizers.taste.config import SavedTaste
+from vocable.tokenizers.taste.config import SavedTaste, TasteSettings
 from vocable.tokenizers.taste.listener import Listener
 from vocable.tokenizers.taste.model import Taste
 from vocable.tokenizers.taste.network import TasteNetwork
 
 VOCABULARY = "vocabulary"
 VOCODER = "vocoder"
+# At their defaults these are no part of a fingerprint, so that tokens made before they existed still decode.
+_LATER_SETTINGS = ("aggregator", "unit_length"), ("units", "positions"), ("units", "input_width")
 
 
 def save_taste(
@@ -45,6 +47,9 @@ def load_taste(name: str, source: str, load_vocoder: Callable[[str], Tokenizer])
             )
     # Where its parts are found is not part of what it is.
     described = asdict(saved) | {"taste": asdict(settings) | {"whisper": None, "vocoder": None}, "aligner": None}
+    for group, key in _LATER_SETTINGS:
+        if described["taste"][group][key] == getattr(getattr(TasteSettings(), group), key):
+            del described["taste"][group][key]
     identity = fingerprint({"model": "taste", **described}, weights)
     with fitting(weights, f"The weights in {source} are not those of the TASTE that it describes"):
         with torch.random.fork_rng(devices=[]):

@@ -50,6 +50,12 @@ class Script:
         lengths, words = (torch.tensor([len(row) for row in rows]) for rows in (ids, texts))
         return cls(pad_sequence(ids, True), pad_sequence(slots, True), lengths, words)
 
+    def without_pauses(self) -> "Script":
+        kept = self.slots % 2 == 1
+        lengths = kept.sum(1)
+        ids, slots = (pad_sequence(list(each[kept].split(lengths.tolist())), True) for each in (self.ids, self.slots))
+        return Script(ids, slots, lengths, self.words)
+
     def spread(self, vectors: Tensor) -> Tensor:
         """Word vectors [batch, words, width] on each id of their word and on the pause after it."""
         return F.pad(vectors, (0, 0, 1, 0)).take_along_dim((self.slots[:, :, None] + 1) // 2, 1)
