@@ -121,7 +121,7 @@ def test_the_gpus_plain_loop_equals_torchs_lstm(monkeypatch):
     torch.testing.assert_close(_run_on_gpu(cell, chunk, state), _run_whole(cell, chunk, state))
 
 
-@pytest.mark.parametrize("channels", [24, 144, 520])
+@pytest.mark.parametrize("channels", [24, 128, 136, 144, 520])
 @pytest.mark.parametrize(("kernel", "dilation"), [(2, 1), (3, 1), (3, 32), (7, 3), (11, 5), (16, 1)])
 def test_a_dilated_convolution_in_blocks_and_in_a_stream(channels, kernel, dilation):
     layer, x = DilatedConv(channels, kernel, dilation).eval(), torch.randn(2, 403, channels)

@@ -15,6 +15,7 @@ from vocable.layers.toom_cook import FUSED_CHANNELS, convolve, transform_weight
 _NARROWEST = 280  # channels times taps. With fewer, the transforms cost what they save.
 _WIDEST_FOR_LONG_BLOCKS = 512  # Beyond it, their transformed weights would take longer to read than to use.
 _FEWEST_BLOCKS = 12
+_ANY_REMAINDER = 128  # channels
 _LARGEST_FUSED = 1_000_000  # inputs of a block times the weight's size. A larger one does not stay in the cache.
 
 
@@ -28,18 +29,18 @@ class DilatedConv(Conv):
         self.dilation = dilation
         # The inputs that a block reads.
         self._span = 6 if kernel <= 3 else max(2 * kernel - 4, 26 if channels <= _WIDEST_FOR_LONG_BLOCKS else 14)
-        self._fuses = kernel > 1 and not channels % FUSED_CHANNELS and self._span * channels**2 <= _LARGEST_FUSED
+        self._block = (self._span - kernel + 1) * dilation
+        # Few channels fill the kernel's tiles well only in threes of vectors.
+        fills = not channels % (FUSED_CHANNELS if channels >= _ANY_REMAINDER else 3 * FUSED_CHANNELS)
+        self._fuses = kernel > 1 and fills and self._span * channels**2 <= _LARGEST_FUSED
 
     def forward(self, x: Tensor, state: State, onto: Tensor | None = None, slope: float = 1.0) -> Tensor:
         """`x` first goes through a leaky ReLU with `slope`, and the result is added to `onto`."""
-        (batch, time, channels), reach = x.shape, (self.kernel - 1) * self.dilation
-        block = (self._span - self.kernel + 1) * self.dilation
-        large = batch * time * self.dilation >= _FEWEST_BLOCKS * block and time >= 2 * block
-        in_blocks = large and not self.training and cpu_inference(x)
+        (_, time, channels), reach = x.shape, (self.kernel - 1) * self.dilation
+        block, in_blocks = self._block, self._goes_in_blocks(x)
         if in_blocks and self._fuses:
             past = with_past(self, F.leaky_relu(x[:, -reach:], slope), state, reach)[:, :reach]
-            weights = self._transformed_weight(), self.linear.bias
-            return _fused().convolve(past, x, slope, *weights, onto, self._span, self.dilation)
+            return self._at_once(past, x, time, slope, onto)
         in_blocks = in_blocks and channels * self.kernel >= _NARROWEST
         x = with_past(self, x if slope == 1 else F.leaky_relu(x, slope), state, reach, filler=-time % block * in_blocks)
         if in_blocks:
@@ -54,10 +55,22 @@ class DilatedConv(Conv):
             result = self.linear(x.unfold(1, reach + 1, 1)[..., :: self.dilation].mT.flatten(2))
         return result if onto is None else result.add_(onto)
 
-    def centred(self, x: Tensor) -> Tensor:
-        """A whole clip, with the kernel's middle on each step."""
-        ahead = (self.kernel - 1) // 2 * self.dilation
-        return self(F.pad(x, (0, 0, 0, ahead)), {})[:, ahead:]
+    def centred(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
+        """A whole clip, with the middle of an odd kernel on each step. The result is added to `onto`."""
+        ahead = self.kernel // 2 * self.dilation
+        if self._fuses and self._goes_in_blocks(x):
+            return self._at_once(F.pad(x[:, :ahead], (0, 0, ahead, 0)), x[:, ahead:], x.shape[1], 1.0, onto)
+        result = self(F.pad(x, (0, 0, 0, ahead)), {})[:, ahead:]
+        return result if onto is None else result + onto
+
+    def _goes_in_blocks(self, x: Tensor) -> bool:
+        batch, time, _ = x.shape
+        large = batch * time * self.dilation >= _FEWEST_BLOCKS * self._block and time >= 2 * self._block
+        return large and not self.training and cpu_inference(x)
+
+    def _at_once(self, past: Tensor, x: Tensor, time: int, slope: float, onto: Tensor | None) -> Tensor:
+        weights = self._transformed_weight(), self.linear.bias
+        return _fused().convolve(past, x, time, slope, *weights, onto, self._span, self.dilation)
 
     def _transformed_weight(self) -> Tensor:
         """Only a frozen parameter's is kept. A normalised weight or a fused optimiser changes without a trace."""

@@ -158,6 +158,15 @@ class _Elu(torch.autograd.Function):
         return torch.addcmul(gradient, gradient, context.saved_tensors[0].clamp(max=0))
 
 
+def mish(x: Tensor) -> Tensor:
+    """`F.mish`, whose CPU kernel takes a logarithm and a tanh. Together they are a ratio in one exponential."""
+    if not cpu_inference(x):
+        return F.mish(x)
+    power = x.clamp(max=20).mul_(math.log2(math.e)).exp2_()
+    power = power.mul_(power + 2)
+    return power.div_(power + 2).mul_(x)
+
+
 class ELU(nn.Module):
     def forward(self, x: Tensor, state: State) -> Tensor:
         return elu(x)

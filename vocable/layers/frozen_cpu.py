@@ -15,6 +15,7 @@ from torch import Tensor
 
 from vocable.layers.linear import WIDE_VECTORS
 from vocable.layers.numba_threads import OPTIONS, share
+from vocable.layers.tile_cpu import fetch_line
 
 # A tile's sums stay in registers: 16 of AVX-512's 32, or 12 of AVX2's 16. A lone row takes twice the outputs.
 _LANES, _ROWS, _OUTPUTS = (16, 4, 4) if WIDE_VECTORS else (8, 4, 3)
@@ -71,8 +72,6 @@ def _generate_tile(
     def pick(first: Any, second: Any, lanes: range) -> Any:
         return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
 
-    fetch = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-    fetch = cgutils.get_or_insert_function(builder.module, fetch, "llvm.prefetch.p0")
     first_byte = builder.bitcast(at(weight, output, 0, index(0), 1), cgutils.voidptr_t)
     stride = outputs * _LANES * weight_bytes  # bytes that one turn of the loop uses up
     sums = [cgutils.alloca_once_value(builder, floats(None)) for _ in range(rows * outputs)]
@@ -80,7 +79,7 @@ def _generate_tile(
         column = builder.mul(loop.index, index(_LANES))
         for line in range(0, stride, _LINE):
             offset = builder.add(builder.mul(loop.index, index(stride)), index(_AHEAD + line))
-            builder.call(fetch, [builder.gep(first_byte, [offset]), *map(cgutils.int32_t, (0, 3, 1))])
+            fetch_line(builder, builder.gep(first_byte, [offset]))
         weights = [widened(builder.load(at(weight, output, o, column, _LANES), align=1)) for o in range(outputs)]
         for r in range(rows):
             given = builder.load(at(x, row, r, column, _LANES), align=4)

@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from vocable.devices import autocast, has_triton
 from vocable.layers.conv import with_past
+from vocable.layers.linear import cpu_inference
 from vocable.layers.streaming import State
 
 TAPS = 12
@@ -61,6 +62,18 @@ class Snake(nn.Module):
                 y[:, :count] += lack[:, :count]
             state[self.alpha] = lack[:, count:]
         return y
+
+
+class BareSnake(nn.Module):
+    """The first Snake (Ziyin et al., 2020), without filters, and with one parameter: [..., channels] to the same."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.alpha = nn.Parameter(torch.ones(channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        function = import_module("vocable.layers.snake_cpu").bend if cpu_inference(x) else bend
+        return function(x, self.alpha, 1 / (self.alpha + _EPSILON))
 
 
 def bend(x: Tensor, frequency: Tensor, gain: Tensor) -> Tensor:

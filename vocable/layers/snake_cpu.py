@@ -27,6 +27,14 @@ def snake(x: Tensor, frequency: Tensor, gain: Tensor, taps: Tensor) -> Tensor:
     return _Snake.apply(x.float().contiguous(), frequency / np.pi, gain, taps).to(x.dtype)
 
 
+def bend(x: Tensor, frequency: Tensor, gain: Tensor) -> Tensor:
+    """`snake.bend` in one pass, without a gradient."""
+    rows, result = x.detach().reshape(-1, x.shape[-1]).contiguous(), x.new_empty(x.shape)
+    arrays = rows, frequency / np.pi, gain, result.view_as(rows)
+    share(_bare, _bare_in_parallel, tuple(each.detach().numpy() for each in arrays))
+    return result
+
+
 class _Snake(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, turns: Tensor, gain: Tensor, taps: Tensor) -> Tensor:
@@ -87,6 +95,14 @@ def _bend(x: Any, turns: Any, gain: Any, f: Any, channels: int, out: Any) -> Non
         for i in range(np.uint64(min(len(turns), len(outputs)))):
             u = _filter(inputs, i, gap, f)
             outputs[i] = u + gain[i] * _squared_sine(turns[i] * u)[0]
+
+
+@numba.njit(nogil=True, **OPTIONS)
+def _bare(arguments: Any, part: int, parts: int) -> None:
+    x, turns, gain, out = arguments
+    for row in range(np.uint64(len(x) * part // parts), np.uint64(len(x) * (part + 1) // parts)):
+        for i in range(len(turns)):
+            out[row, i] = x[row, i] + gain[i] * _squared_sine(turns[i] * x[row, i])[0]
 
 
 @numba.njit(**OPTIONS)
@@ -157,3 +173,9 @@ def _forward_in_parallel(arguments: Any, parts: int) -> None:
 def _backward_in_parallel(arguments: Any, parts: int) -> None:
     for part in numba.prange(parts):
         _backward(arguments, np.int64(part), parts)
+
+
+@numba.njit(parallel=True, nogil=True, **OPTIONS)
+def _bare_in_parallel(arguments: Any, parts: int) -> None:
+    for part in numba.prange(parts):
+        _bare(arguments, np.int64(part), parts)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-FUSED_CHANNELS = 24  # Multiples of it suit the kernel in toom_cook_cpu.py.
+FUSED_CHANNELS = 8  # Multiples of it suit the kernel in toom_cook_cpu.py.
 _REAL_POINTS = (1, -1, 0, 0.5, -2)  # and infinity
 _scratch = threading.local()
 

@@ -9,31 +9,38 @@ from typing import Any
 
 import numba
 import numpy as np
-import torch
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
+import torch.nn.functional as F
 from torch import Tensor
 
 from vocable.layers.numba_threads import OPTIONS, share
+from vocable.layers.tile_cpu import ROWS, product
 from vocable.layers.toom_cook import FUSED_CHANNELS, transforms
 
-ROWS, COLUMNS = 4, FUSED_CHANNELS  # of the sums that stay in registers: twelve of AVX2's sixteen
-_LANES, _LINE = 8, 16  # elements of a vector, and of a line of the cache
+COLUMNS = 3 * FUSED_CHANNELS
+_LINE = 16  # elements of a line of the cache
 _SCRATCH_ELEMENTS = 50_000
 _FEWEST_BLOCKS = 16
+_narrow, _middling, _wide = (product(vectors * FUSED_CHANNELS) for vectors in (1, 2, 3))
 
 
 def in_panels(weight: Tensor) -> Tensor:
     """[products, inputs, outputs] to [products, outputs / COLUMNS, inputs, COLUMNS]."""
-    return weight.unflatten(2, (-1, COLUMNS)).transpose(1, 2).contiguous()
+    return F.pad(weight, (0, -weight.shape[2] % COLUMNS)).unflatten(2, (-1, COLUMNS)).transpose(1, 2).contiguous()
 
 
 def convolve(
-    past: Tensor, x: Tensor, slope: float, panels: Tensor, bias: Tensor, onto: Tensor | None, span: int, dilation: int
+    past: Tensor,
+    x: Tensor,
+    time: int,
+    slope: float,
+    panels: Tensor,
+    bias: Tensor,
+    onto: Tensor | None,
+    span: int,
+    dilation: int,
 ) -> Tensor:
-    """`onto` plus the convolution of `past` and a leaky ReLU of x [batch, time, channels]."""
-    result, kernel = torch.empty(x.shape), past.shape[1] // dilation + 1
+    """`onto` plus `time` steps of the convolution of `past`, a leaky ReLU of x [batch, steps, channels], and zeros."""
+    result, kernel = x.new_empty(len(x), time, x.shape[2]), past.shape[1] // dilation + 1
     rows = (
         each.detach().flatten(1).contiguous().numpy() for each in (past, x, x[:0] if onto is None else onto, result)
     )
@@ -49,39 +56,15 @@ def _padded(kernel: int, span: int) -> tuple[np.ndarray, np.ndarray, int]:
     return np.pad(forth, ((0, -len(forth) % ROWS), (0, 0))), np.pad(back, ((0, -len(back) % ROWS), (0, 0))), len(back)
 
 
-@intrinsic
-def _product(context: Any, *types: Any) -> Any:
-    """c = a @ b, ROWS by COLUMNS. It takes the depth, and for each matrix an array, an offset and the rows' distance.
-
-    Numba would not keep so many sums in registers. LLVM fits these vectors to the CPU that it runs on.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        depth, *given = cgutils.unpack_tuple(builder, values[0])
-        vector, index = ir.VectorType(ir.FloatType(), _LANES), depth.type
-        starts = [context.make_array(types[1 + n])(context, builder, given[n]).data for n in (0, 3, 6)]
-
-        def at(matrix: int, row: Any, column: Any) -> Any:
-            _, offset, distance = given[3 * matrix : 3 * matrix + 3]
-            return builder.gep(starts[matrix], [builder.add(builder.add(offset, column), builder.mul(row, distance))])
-
-        def lanes(matrix: int, row: Any, column: int) -> Any:
-            return builder.bitcast(at(matrix, row, index(column)), vector.as_pointer())
-
-        columns = range(0, COLUMNS, _LANES)
-        sums = {(row, c): cgutils.alloca_once_value(builder, vector(None)) for row in range(ROWS) for c in columns}
-        with cgutils.for_range(builder, depth) as loop:
-            right = {c: builder.load(lanes(1, loop.index, c), align=4) for c in columns}
-            for row in range(ROWS):
-                left = builder.insert_element(vector(None), builder.load(at(0, index(row), loop.index)), index(0))
-                left = builder.shuffle_vector(left, left, ir.VectorType(ir.IntType(32), _LANES)(None))
-                for c in columns:
-                    term = builder.fmul(left, right[c], flags=["contract"])
-                    builder.store(builder.fadd(builder.load(sums[row, c]), term, flags=["contract"]), sums[row, c])
-        for (row, c), total in sums.items():
-            builder.store(builder.load(total), lanes(2, index(row), c), align=4)
-
-    return numba.void(numba.types.StarArgTuple(types)), generate
+@numba.njit(inline="always", **OPTIONS)
+def _product(columns: int, depth: int, a: Any, i: int, u: int, b: Any, j: int, v: int, c: Any, k: int, w: int) -> None:
+    """A tile of as many of `columns` as fit. Each matrix comes with an offset and its rows' distance."""
+    if columns >= COLUMNS:
+        _wide(depth, a, i, u, b, j, v, c, k, w)
+    elif columns > FUSED_CHANNELS:
+        _middling(depth, a, i, u, b, j, v, c, k, w)
+    else:
+        _narrow(depth, a, i, u, b, j, v, c, k, w)
 
 
 @numba.njit(inline="always", **OPTIONS)
@@ -89,7 +72,8 @@ def _transform(matrix: Any, channels: int, source: Any, first: int, apart: int, 
     depth = matrix.shape[1]
     for row in range(0, len(matrix), ROWS):
         for c in range(0, channels, COLUMNS):
-            _product(depth, matrix, row * depth, depth, source, first + c, apart, into, at + row * step + c, step)
+            place = at + row * step + c
+            _product(channels - c, depth, matrix, row * depth, depth, source, first + c, apart, into, place, step)
 
 
 @numba.njit(nogil=True, **OPTIONS)
@@ -98,7 +82,7 @@ def _convolve(arguments: Any, part: int, parts: int) -> None:
     past, x, onto, result, panels, bias, forth, back, outputs, slope, dilation = arguments
     channels, products, reach = len(bias), len(panels), past.shape[1]
     tap, group = dilation * channels, outputs * dilation * channels
-    groups = -(-x.shape[1] // group)
+    groups = -(-result.shape[1] // group)
     whole = ROWS // math.gcd(ROWS, dilation)  # groups that make whole products
     most = whole * -(-max(_SCRATCH_ELEMENTS // (2 * products * channels), _FEWEST_BLOCKS) // (whole * dilation))
     apart = most * tap + _LINE  # A multiple of a large power of two would put all points in one set of the cache.
@@ -120,9 +104,9 @@ def _convolve(arguments: Any, part: int, parts: int) -> None:
                 _transform(forth, channels, run, at, tap, before, block * channels, apart)
             for point in range(products):
                 for c in range(0, channels, COLUMNS):
-                    panel = (point * channels + c) * channels
+                    panel, left = (point * panels.shape[1] * COLUMNS + c) * channels, channels - c
                     for at in range(point * apart, point * apart + blocks * channels, ROWS * channels):
-                        _product(channels, before, at, channels, panels, panel, COLUMNS, after, at + c, channels)
+                        _product(left, channels, before, at, channels, panels, panel, COLUMNS, after, at + c, channels)
             for block in range(blocks):
                 at = block // dilation * group + block % dilation * channels
                 _transform(back, channels, after, block * channels, apart, run, at, tap)

@@ -26,10 +26,11 @@ class SpeakerModel:
 
     def __call__(self, *waves: Tensor) -> Tensor:
         """One voice's clips [time] at 16 kHz to a vector of unit length, on the CPU. Clips count equally."""
+        waves = tuple(map(_checked, waves))
         if not waves or min(map(len, waves)) < _SHORTEST_VOICE:
             raise VocableError("A voice cannot be taken from less than 0.1 s of audio. Give a longer recording.")
         with inference(_CPU):
-            return F.normalize(torch.stack([self._embed(_checked(wave)) for wave in waves]).mean(0), dim=0)
+            return F.normalize(torch.stack([self._embed(wave) for wave in waves]).mean(0), dim=0)
 
     def _embed(self, wave: Tensor) -> Tensor:
         vectors = []

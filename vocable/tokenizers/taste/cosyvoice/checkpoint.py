@@ -72,6 +72,7 @@ def _sizes(weights: Weights) -> VocoderSettings:
 
     units, encoder_width = weights["flow.input_embedding.weight"].shape
     mels, speaker_width = weights["flow.spk_embed_affine_layer.weight"].shape
+    heads, _ = weights["flow.encoder.encoders.0.self_attn.pos_bias_u"].shape
     inner, unet_width = weights[f"{_UNET}.down_blocks.0.1.0.attn1.to_q.weight"].shape
     return VocoderSettings(
         units=units,
@@ -79,14 +80,14 @@ def _sizes(weights: Weights) -> VocoderSettings:
         mels=mels,
         encoder_width=encoder_width,
         encoder_depth=count("flow.encoder.encoders"),
-        encoder_heads=len(weights["flow.encoder.encoders.0.self_attn.pos_bias_u"]),
-        encoder_hidden=len(weights["flow.encoder.encoders.0.feed_forward.w_1.bias"]),
+        encoder_heads=heads,
+        encoder_hidden=weights["flow.encoder.encoders.0.feed_forward.w_1.bias"].numel(),
         unet_width=unet_width,
         unet_heads=inner // HEAD_WIDTH,
         unet_middle_stages=count(f"{_UNET}.mid_blocks"),
         unet_stage_depth=count(f"{_UNET}.down_blocks.0.1"),
-        pitch_width=len(weights["hift.f0_predictor.condnet.0.bias"]),
-        hift_width=len(weights["hift.conv_pre.bias"]),
+        pitch_width=weights["hift.f0_predictor.condnet.0.bias"].numel(),
+        hift_width=weights["hift.conv_pre.bias"].numel(),
     )
 
 

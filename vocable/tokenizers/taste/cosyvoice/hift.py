@@ -9,7 +9,7 @@ from vocable.layers.causal_conv import DilatedConv
 from vocable.layers.conv import ELU, Conv, ConvTranspose
 from vocable.layers.linear import Linear
 from vocable.layers.modules import in_dtype_of
-from vocable.layers.snake import bend
+from vocable.layers.snake import BareSnake
 from vocable.layers.streaming import Chain, State, Tiled
 from vocable.noise import Noise
 from vocable.tokenizers.taste.cosyvoice.config import HOP, SAMPLE_RATE, VocoderSettings
@@ -107,17 +107,8 @@ class Unit(nn.Module):
 
     def __init__(self, channels: int, kernel: int, dilation: int) -> None:
         super().__init__()
-        self.before, self.between = PlainSnake(channels), PlainSnake(channels)
+        self.before, self.between = BareSnake(channels), BareSnake(channels)
         self.first, self.second = DilatedConv(channels, kernel, dilation), DilatedConv(channels, kernel, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.second.centred(self.between(self.first.centred(self.before(x))))
-
-
-class PlainSnake(nn.Module):
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.alpha = nn.Parameter(torch.ones(channels))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return bend(x, self.alpha, 1 / (self.alpha + 1e-9))
+        return self.second.centred(self.between(self.first.centred(self.before(x))), onto=x)

@@ -1,14 +1,14 @@
 """The flow's velocity: Matcha-TTS's 1-D U-Net (Mehta et al., 2024), with channels last throughout."""
 
 import math
-from collections.abc import Hashable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vocable.layers.block import Block
-from vocable.layers.conv import Conv, ConvTranspose
+from vocable.layers.block import FullBlocks
+from vocable.layers.causal_conv import DilatedConv
+from vocable.layers.conv import Conv, ConvTranspose, mish
 from vocable.layers.linear import Linear
 from vocable.tokenizers.taste.cosyvoice.config import HEAD_WIDTH, VocoderSettings
 
@@ -21,10 +21,14 @@ class NormedConv(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, groups: int = _GROUPS) -> None:
         super().__init__()
-        self.conv, self.norm = Conv(inputs, outputs, 3, causal=False), nn.GroupNorm(groups, outputs)
+        # A square one has a form with half the multiplications.
+        self.conv = DilatedConv(inputs, 3, 1) if inputs == outputs else Conv(inputs, outputs, 3, causal=False)
+        self.norm = nn.GroupNorm(groups, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.mish(self.norm(self.conv(x, {}).mT)).mT
+        x = self.conv.centred(x) if isinstance(self.conv, DilatedConv) else self.conv(x, {})
+        # As an image, its channels may stay last in memory.
+        return mish(self.norm(x.mT.unsqueeze(2))).squeeze(2).mT
 
 
 class Stage(nn.Module):
@@ -35,20 +39,10 @@ class Stage(nn.Module):
         width, heads = settings.unet_width, settings.unet_heads
         self.first, self.second = NormedConv(inputs, width), NormedConv(width, width)
         self.bypass = Conv(inputs, width, 1)
-        self.blocks = nn.ModuleList(
-            Block(width, heads, 4 * width, F.gelu, heads * HEAD_WIDTH) for _ in range(settings.unet_stage_depth)
-        )
+        self.blocks = FullBlocks(settings.unet_stage_depth, width, heads, 4 * width, heads * HEAD_WIDTH)
 
     def forward(self, x: Tensor, shift: Tensor) -> Tensor:
-        x = self.bypass(x, {}) + self.second(self.first(x) + shift)
-        for block in self.blocks:
-            x = block(x, _attend)
-        return x
-
-
-def _attend(_: Hashable, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    query, key, value = (each.transpose(1, 2) for each in (query, key, value))
-    return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
+        return self.blocks(self.bypass(x, {}) + self.second(self.first(x) + shift))
 
 
 class UNet(nn.Module):

@@ -59,6 +59,9 @@ class Vocoder(nn.Module):
     @torch.no_grad()
     def wave(self, mel: Tensor, seed: int = 0) -> Tensor:
         """[frames, mels] to [frames * HOP]."""
+        if mel.shape[1:] != (self.settings.mels,):
+            raise VocableError(f"A mel must have the shape [frames, {self.settings.mels}], not {list(mel.shape)}.")
+        mel = mel.to(self.hift.mix.weight.device, torch.float32)
         if not len(mel):
             return mel.new_zeros(0)
         with autocast(mel.device, "fp32"):
