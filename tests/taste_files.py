@@ -10,14 +10,22 @@ from cosyvoice_files import Layout, save_cosyvoice
 from past_files import weights_of_layout
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
-from transformers import AutoConfig, PreTrainedTokenizerFast, WhisperModel
+from transformers import (
+    AutoConfig,
+    PreTrainedTokenizerFast,
+    WhisperConfig,
+    WhisperFeatureExtractor,
+    WhisperForConditionalGeneration,
+    WhisperModel,
+    WhisperTokenizer,
+)
 
 from vocable import Audio
+from vocable.devices import moved
 from vocable.layers.packing import Packing
 from vocable.lm.layouts import teach
 from vocable.lm.sequence import pack
-from vocable.noise import Noise, keyed
-from vocable.text.matching import Match
+from vocable.noise import Noise, keyed, seeded
 from vocable.tokenizers.taste.script import Script, Speech
 
 TOWER = "audio_tower.audio_joint_encoder_segmenter"
@@ -81,23 +89,41 @@ def results(model, case, text):
     """What each part makes of the `case`'s 16 kHz wave, speaker vector and units, to set beside the authors' code."""
     taste, lm, words, found = model.tokenizer, model.lm, text.split(), {}
     hook = taste.network.aggregator.register_forward_hook(lambda *call: found.update(vectors=call[2][0]))
-    with patch.object(Match, "check"):  # The wave need not say the text.
+    with patch.object(taste, "_time", lambda *_, check: torch.zeros(len(words), 2)):  # The wave says no words.
         tokens = taste.encode(Audio(case["wave"], 16000), text)
     hook.remove()
 
     script, units = Script.of([taste.vocabulary.read(words, "en")], taste.vocabulary.size), case["units"]
-    given = script, tokens.latents[None], case["speaker"][None]
-    speech = Speech(units[None, :, None], torch.tensor([len(units)]), None)
+    given = [moved(each, lm.device) for each in (script, tokens.latents[None], case["speaker"][None])]
+    speech = moved(Speech(units[None, :, None], torch.tensor([len(units)]), None), lm.device)
     found["unit_logits"] = taste.network.decoder.teach(*given, speech)[0][:, :, 0]
     with patch("vocable.tokenizers.taste.units.sample_classes", lambda logits, *_: logits.argmax(1)):
         found["greedy_units"] = taste.network.decoder.speak(*given, 0)[0].units[:40, 0]
 
-    packed = pack([teach("aligned", model._turn(tokens, model._prompter.plain))])
+    packed = moved(pack([teach("aligned", model._turn(tokens, model._prompter.plain))]), lm.device)
     hidden = lm.hidden(packed, Packing(packed.lengths, lm.device))
     places = packed.speech_targets[0]
     predicted = lm.head.sample(hidden[places], Noise([keyed(0)], [len(places)], lm.device), lm.head.temperature)
     found |= {"text_logits": lm.backbone.logits(hidden[:-1]), "predicted": predicted}
-    return found | {"codes": tokens.codes, "predicted_codes": taste.quantize(predicted)}
+    found |= {"codes": tokens.codes, "predicted_codes": taste.quantize(predicted)}
+    return {name: each.cpu() for name, each in found.items()}
+
+
+def save_whisper(folder):
+    """A random one that spells in bytes, for tests without a network."""
+    control = [f"<|{name}|>" for name in ("endoftext", "startoftranscript", "notimestamps")]
+    pieces = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *control]
+    tokenizer = WhisperTokenizer({piece: number for number, piece in enumerate(pieces)}, [])
+    tokenizer.add_tokens(control, special_tokens=True)
+    sizes = {"d_model": 16, "vocab_size": len(pieces), "pad_token_id": 0, "decoder_start_token_id": 257}
+    sizes |= dict.fromkeys(("bos_token_id", "eos_token_id"), 256)
+    for side in "encoder", "decoder":
+        sizes |= {f"{side}_layers": 2, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 16}
+    with seeded(torch.device("cpu"), 0):
+        model = WhisperForConditionalGeneration(WhisperConfig(**sizes))
+    for part in (model, tokenizer, WhisperFeatureExtractor()):
+        part.save_pretrained(folder)
+    return str(folder)
 
 
 def _config(sizes):

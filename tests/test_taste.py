@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 import vocable
 from vocable import Audio, Tokens, VocableError
 from vocable.cli import main
+from vocable.tokenizers import fingerprint
 from vocable.tokenizers.base import WITHHELD
 from vocable.tokenizers.taste.script import Script, Speech
 
@@ -70,6 +71,17 @@ def test_each_word_gets_a_code_and_a_time(taste, tokens, rows, tmp_path):
     torch.testing.assert_close(loaded.latents, taste.dequantize(loaded.codes))
     assert loaded.word_times.tolist() == pytest.approx(np.array([word[:2] for word in rows[0]["words"]]), abs=0.15)
     assert torch.equal(taste.decode(loaded).samples, taste.decode(tokens[0]).samples)
+
+
+def test_a_folder_from_before_later_settings_keeps_its_fingerprint(parallel, tmp_path):
+    folder = shutil.copytree(parallel.name, tmp_path / "old")
+    saved = json.loads((folder / "config.json").read_text())
+    taste = saved["settings"]["taste"]
+    del taste["aggregator"]["unit_length"], taste["units"]["positions"], taste["units"]["input_width"]
+    (folder / "config.json").write_text(json.dumps(saved))
+    described = saved["settings"] | {"taste": taste | {"whisper": None, "vocoder": None}, "aligner": None}
+    expected = fingerprint({"model": "taste", **described}, load_file(folder / "model.safetensors"))
+    assert vocable.load_tokenizer(folder, "cpu").fingerprint == parallel.fingerprint == expected
 
 
 def test_batch_equals_alone(taste, tokens):
