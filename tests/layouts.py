@@ -87,7 +87,13 @@ def stretches(folder, clips):
 
 def nemo(folder, clips):
     rows = [
-        {"audio_filepath": "mono.wav", "offset": start, "duration": end - start, "text": clip.text, "lang": "en"}
+        {
+            "audio_filepath": "mono.wav",
+            "offset": start or None,
+            "duration": end - start,
+            "text": clip.text,
+            "lang": "en",
+        }
         for clip, start, end in tape(folder, clips)
     ]
     return write_manifest(folder / "manifest.json", rows)

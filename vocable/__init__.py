@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from vocable.pipelines.demo import demo
     from vocable.pipelines.edit import edit
     from vocable.pipelines.evaluate import evaluate
+    from vocable.pipelines.export import export
     from vocable.pipelines.info import info
     from vocable.pipelines.model import load
     from vocable.pipelines.prepare import prepare
@@ -28,6 +29,7 @@ __all__ = [
     "demo",
     "edit",
     "evaluate",
+    "export",
     "info",
     "load",
     "load_tokenizer",

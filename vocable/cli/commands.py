@@ -201,6 +201,16 @@ app.command()(scores.compare)
 
 
 @app.command()
+def export(
+    run: Annotated[Path, Argument(help="The run folder of a model or a tokenizer, or its best/ folder.")],
+    out: Annotated[Path, Option(help="A new folder.")],
+    as_json: Json = False,
+) -> None:
+    """Write a folder that is ready for the Hub, with a model card."""
+    show(vocable.export(run, out), as_json)
+
+
+@app.command()
 def info(
     target: Annotated[str | None, Argument(help="A model, tokenizer, store, corpus or token file.")] = None,
     language: Language = None,

@@ -28,7 +28,9 @@ def read_lines(path: Path) -> Iterator[Line]:
         with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
                 if _UNDECODED.search(line):
-                    raise VocableError(f"{path}, line {number} is not UTF-8 text. Save the file as UTF-8.")
+                    raise VocableError(
+                        f"{path}, line {number} is not UTF-8 text. Save the file as UTF-8, with no NULs."
+                    )
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise VocableError(f"{path}, line {number} is over {MAX_LINE_CHARACTERS:,} characters long.")
                 yield number, line.removesuffix("\n")
@@ -55,7 +57,7 @@ class Table:
         lines = islice(lines, self.last_header_line, None)
         while line := ahead.popleft() if ahead else next(lines, None):
             number, text = line
-            if '"' in text and text.count('"') % 2 and self.quotes:
+            if '"' in text and text.count('"') % 2:
                 ahead.extend(islice(lines, _CELL_LINES - len(ahead)))
                 text = self._with_further_lines(text, ahead, is_row)
             cells = split_cells(text, self.separator, self.quotes)
@@ -83,7 +85,7 @@ def split_cells(text: str, separator: str, quotes: bool = True) -> list[str]:
     plain = [cell.strip() for cell in text.split(separator)]
     if '"' not in text or not (cells := _quoted(text, separator)):
         return plain
-    added = text.startswith('"') or '""' in text or any(separator in cell for cell in cells)
+    added = text.startswith('"') or '""' in text or any(separator in cell or "\n" in cell for cell in cells)
     return cells if quotes or added else plain
 
 

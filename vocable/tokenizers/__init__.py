@@ -21,6 +21,7 @@ from vocable.tokenizers.waveform import WAVEFORM, Waveform, waveform_rate
 __all__ = [
     "CHECKPOINTS",
     "NAMES",
+    "PAST_FILE",
     "PRETRAINED",
     "WAVEFORM",
     "FrameTokenizer",
@@ -34,7 +35,8 @@ __all__ = [
 PRETRAINED = {"mimi": "kyutai/mimi", "past": "slprl/PAST", "past-streamable": "slprl/PAST"}
 PRETRAINED |= dict.fromkeys(FOLDERS, REPOSITORY)
 NAMES = (*PRETRAINED, WAVEFORM)
-_PAST_FILES = {"past": "PAST.th", "past-streamable": "PAST_streamable.th"}
+PAST_FILE = "PAST.th"
+_PAST_FILES = {"past": PAST_FILE, "past-streamable": "PAST_streamable.th"}
 CHECKPOINTS = {".th": load_past, ".pt": load_holitok}  # the authors' own files, by their suffix
 
 
@@ -92,6 +94,8 @@ def _load(name: str) -> Tokenizer:
         return CHECKPOINTS.get(Path(name).suffix.lower(), load_past)(name, Path(name))
     if Path(name).is_absolute() and Path(name, CODEC).is_file():
         return load_holitok(name, Path(name, CODEC))
+    if Path(name).is_absolute() and Path(name, PAST_FILE).is_file():
+        return load_past(name, Path(name, PAST_FILE))
     config = read_json(fetch(source, "config.json"))
     kind = str(config.get("model_type")) if isinstance(config, dict) else None
     if kind not in _LOADERS:

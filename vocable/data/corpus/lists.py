@@ -113,6 +113,8 @@ def _stretch(source: Source, row: Fields) -> Source:
         # Lists of clips that are cut already also note where each came from.
         if abs(source.seconds() - (end - start)) < _SAME_SECONDS:
             start, end = 0.0, None
+    elif "longest" in row and 0 < (length := seconds(row["longest"], "duration")) < source.seconds() - _SAME_SECONDS:
+        end = length
     return stretch(source, start, end, row.get("audio_channel"))
 
 
@@ -123,7 +125,10 @@ def _json_entries(where: str, line: str, listed: Listed) -> Iterator[Entry]:
     elif lhotse.is_lhotse(row):
         yield from lhotse.cut_entries(where, row, listed.folder)
     else:
-        yield where, attempt(listed.fields, known_fields(row))
+        fields = known_fields(row)
+        if "audio_filepath" in row and "duration" in fields:  # NeMo reads only that long, even without an offset.
+            fields["longest"] = fields["duration"]
+        yield where, attempt(listed.fields, fields)
 
 
 def _audio_names(names: Sequence[str]) -> list[str]:
