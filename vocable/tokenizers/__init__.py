@@ -23,6 +23,7 @@ from vocable.tokenizers.waveform import WAVEFORM, Waveform, waveform_rate
 __all__ = [
     "CHECKPOINTS",
     "NAMES",
+    "PAST_FILE",
     "PRETRAINED",
     "WAVEFORM",
     "FrameTokenizer",
@@ -37,7 +38,8 @@ PRETRAINED = {"mimi": "kyutai/mimi", "past": "slprl/PAST", "past-streamable": "s
 PRETRAINED |= dict.fromkeys(FOLDERS, REPOSITORY)
 PRETRAINED |= dict.fromkeys((TASTE, COSYVOICE), RELEASE)
 NAMES = (*PRETRAINED, WAVEFORM)
-_PAST_FILES = {"past": "PAST.th", "past-streamable": "PAST_streamable.th"}
+PAST_FILE = "PAST.th"
+_PAST_FILES = {"past": PAST_FILE, "past-streamable": "PAST_streamable.th"}
 CHECKPOINTS = {".th": load_past, ".pt": load_holitok}  # the authors' own files, by their suffix
 
 
@@ -111,6 +113,8 @@ def _load(name: str) -> Tokenizer:
         return _load_cosyvoice(name, source)
     if Path(name).is_absolute() and Path(name).name == COSYVOICE and not Path(name, "config.json").exists():
         return _load_cosyvoice(name, str(Path(name).parent))
+    if Path(name).is_absolute() and Path(name, PAST_FILE).is_file():
+        return load_past(name, Path(name, PAST_FILE))
     config = read_json(fetch(source, "config.json"))
     if describes_release(config):
         return _load_released_taste(name, source)
