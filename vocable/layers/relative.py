@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable
 from functools import partial
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -32,8 +33,8 @@ class RelativeBlock(Block):
         scores = ((query + self.distance_bias) * width**-0.5).transpose(1, 2) @ distances
         # Each query's keys start one column before those of the query above.
         shifted = scores.as_strided((*scores.shape[:3], time), (*scores.stride()[:2], 2 * time - 2, 1), time - 1)
-        heads = (each.transpose(1, 2) for each in (query + self.content_bias, key, value))
-        return F.scaled_dot_product_attention(*heads, attn_mask=shifted.contiguous()).transpose(1, 2)  # type: ignore[call-arg, misc]
+        query, key, value = (each.transpose(1, 2) for each in (query + self.content_bias, key, value))
+        return F.scaled_dot_product_attention(query, key, value, shifted.contiguous()).transpose(1, 2)
 
 
 class RelativeTransformer(nn.Module):
@@ -50,13 +51,13 @@ class RelativeTransformer(nn.Module):
         x = self.input_norm(self.inputs(x)) * width**0.5
         features = distance_features(torch.arange(time - 1, -time, -1, device=x.device), width).to(x.dtype)
         for block in self.blocks:
-            x = block(x, partial(block.attend, features))  # type: ignore[arg-type]
+            x = block(x, partial(cast(RelativeBlock, block).attend, features))
         return self.output_norm(x)
 
     def convert(self, take: Callable[[str], Tensor]) -> dict[str, Tensor]:
         """This module's state dict from the weights of a CosyVoice Conformer, which `take` gives by name."""
         layers = {"inputs": ["embed.out.0"], "input_norm": ["embed.out.1"], "output_norm": ["after_norm"]}
-        own = {}
+        own: dict[str, Tensor] = {}
         for n in range(len(self.blocks)):
             layers |= {f"blocks.{n}.{ours}": [f"encoders.{n}.{key}" for key in keys] for ours, keys in _LAYERS.items()}
             own |= {f"blocks.{n}.{ours}": take(f"encoders.{n}.self_attn.{key}") for ours, key in _POSITIONS.items()}

@@ -43,7 +43,8 @@ def product(columns: int, lanes: int = 8, add: bool = False, transposed: bool = 
                 first = builder.insert_element(vector(None), builder.load(place), index(0))
                 return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
 
-            firsts, sums = range(0, columns, lanes), {}
+            firsts = range(0, columns, lanes)
+            sums: dict[tuple[int, int], Any] = {}
             for row in range(ROWS):
                 bias = vector(None)
                 if len(starts) > 3:

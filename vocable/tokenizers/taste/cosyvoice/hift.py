@@ -1,5 +1,7 @@
 """HiFT (Li et al., 2023): a mel's pitch drives a harmonic source, which a network shapes into short spectra."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -95,7 +97,7 @@ class Stage(nn.Module):
 
     def forward(self, x: Tensor, source: Tensor) -> Tensor:
         x = x + self.source(self.listen(source, {})[:, : x.shape[1]])
-        return sum(branch(x) for branch in self.branches) / len(self.branches)
+        return reduce(Tensor.add_, (branch(x) for branch in self.branches)).div_(len(self.branches))
 
 
 def _branch(channels: int, kernel: int) -> nn.Sequential:
