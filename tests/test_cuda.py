@@ -172,6 +172,18 @@ def test_a_taslm_learns_and_generates_as_on_the_cpu(device, head, toy_store, cha
     torch.testing.assert_close(*found, atol=1e-3, rtol=1e-3)
 
 
+def test_the_released_taste_runs_as_on_the_cpu(device, tmp_path):
+    pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnx")
+    from taste_files import Sizes, make_case, results, save_release, save_whisper
+
+    folder = save_release(tmp_path / "release", Sizes(save_whisper(tmp_path / "whisper")))
+    found = [results(vocable.load(folder, where, compile=False), make_case(), "A cat.") for where in ("cpu", device)]
+    torch.testing.assert_close(*found, atol=5e-3, rtol=0)
+    speech = vocable.load(folder, device, "bf16", compile=device != "cpu").speak("A cat.")
+    assert speech.seconds > 1 and speech.samples.isfinite().all() and speech.samples.std() > 1e-3
+
+
 @pytest.mark.parametrize("family", ["qwen2", "qwen3"])
 def test_a_backbone_with_lora_follows_the_cpu(device, family, train_toy, tmp_path):
     make_backbone(tmp_path / "backbone", family)

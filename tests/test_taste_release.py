@@ -10,7 +10,7 @@ import torch
 from corpus import read_rows, train_taslm, train_taste, write_manifest
 from safetensors.torch import load_file, save_file
 from taste_files import LLAMA, TOWER, Sizes, make_case, results, save_release, save_whisper
-from test_serve import SPEECH, serving, sound_of
+from test_serve import SPEECH, serving
 from test_taslm import dictate
 
 import vocable
@@ -109,8 +109,8 @@ def test_it_edits_and_is_served(model, heard, row):
     assert span["new"] == "not" and kept > 0
     assert torch.equal(edited.audio.samples[:, :kept], Audio.load(row["audio"]).samples[:, :kept])
     with serving(Served("taste", model)) as http:
-        response = http.post(SPEECH, json={"input": "Hi.", "response_format": "wav"})
-    assert sound_of(response.content).seconds == pytest.approx(model.speak("Hi.").seconds, abs=0.01)
+        response = http.post(SPEECH, json={"input": "Hi.", "response_format": "pcm"})
+    assert len(response.content) / 2 / 24000 == pytest.approx(model.speak("Hi.").seconds, abs=0.01)
 
 
 def test_its_cascade_is_the_backbone_without_adapters(model, release, heard, row, tmp_path):
@@ -208,12 +208,14 @@ def test_new_models_train_on_its_tokens_and_from_its_weights(model, release, hea
 def test_a_taste_trains_on_s3_units(smallest, row, tmp_path):
     units = vocable.load_tokenizer(smallest / "cosyvoice", "cpu")
     store = vocable.prepare(write_manifest(tmp_path / "one.jsonl", [row]), units, tmp_path / "store")
-    assert units.decode(own := store[0].tokens).seconds == pytest.approx(Audio.load(row["audio"]).seconds, abs=1e-3)
+    own = store[0].tokens
+    assert units.decode(own).seconds == pytest.approx(Audio.load(row["audio"]).seconds, abs=1e-3)
     settings = {"taste.decoder": "units", "taste.units.positions": "relative", "taste.aggregator.unit_length": False}
     with pytest.raises(VocableError, match=r"Set taste\.speaker_width=8"):
         train_taste(store.folder, tmp_path / "run", settings)
     train_taste(store.folder, tmp_path / "run", settings | {"taste.speaker_width": 8, "data.valid_share": 0})
-    taste = vocable.load_tokenizer(tmp_path / "run", "cpu")
+    vocable.export(tmp_path / "run", tmp_path / "shared")
+    taste = vocable.load_tokenizer(tmp_path / "shared", "cpu")
     tokens = taste.encode(row["audio"], TEXT)
     torch.testing.assert_close(tokens.speaker, own.speaker)
     assert taste.decode(tokens).sample_rate == 22050

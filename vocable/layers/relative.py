@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -34,8 +34,8 @@ class RelativeBlock(Block):
         scores = ((query + self.distance_bias) * width**-0.5).transpose(1, 2) @ distances
         # Each query's keys start one column before those of the query above.
         shifted = scores.as_strided((*scores.shape[:3], time), (*scores.stride()[:2], 2 * time - 2, 1), time - 1)
-        heads = (each.transpose(1, 2) for each in (query + self.content_bias, key, value))
-        return F.scaled_dot_product_attention(*heads, attn_mask=shifted.contiguous()).transpose(1, 2)  # type: ignore[call-arg, misc]
+        query, key, value = (each.transpose(1, 2) for each in (query + self.content_bias, key, value))
+        return F.scaled_dot_product_attention(query, key, value, shifted.contiguous()).transpose(1, 2)
 
     def attend_back(self, table: Tensor, query: Tensor, keys: Tensor, values: Tensor, distances: Tensor) -> Tensor:
         """A `Packing`'s attention. `table` is [heads, head width, distances from 0 on]."""
@@ -61,8 +61,8 @@ class RelativeTransformer(nn.Module):
         time, width = x.shape[1], self.inputs.out_features
         x = self._enter(x)
         features = distance_features(torch.arange(time - 1, -time, -1, device=x.device), width).to(x.dtype)
-        for block in self.blocks:
-            x = block(x, partial(block.attend, features))  # type: ignore[arg-type]
+        for block in self._blocks:
+            x = block(x, partial(block.attend, features))
         return self.output_norm(x)
 
     def tables(self, longest: int) -> list[Tensor]:
@@ -70,15 +70,18 @@ class RelativeTransformer(nn.Module):
         device = self.output_norm.weight.device
         features = distance_features(torch.arange(longest, device=device), self.inputs.out_features)
         features = features.to(self.output_norm.weight.dtype)
-        blocks: Any = self.blocks
-        return [block.distance(features).T.unflatten(0, (block.heads, -1)).contiguous() for block in blocks]
+        return [block.distance(features).T.unflatten(0, (block.heads, -1)).contiguous() for block in self._blocks]
 
     def causal(self, x: Tensor, packing: Packing, tables: Sequence[Tensor]) -> Tensor:
         """[total, inputs] to [total, width], where each position sees itself and those before it."""
         x = self._enter(x)
-        for block, table in zip(self.blocks, tables, strict=True):
-            x = block(x, partial(packing.attend_by, partial(block.attend_back, table)))  # type: ignore[arg-type]
+        for block, table in zip(self._blocks, tables, strict=True):
+            x = block(x, partial(packing.attend_by, partial(block.attend_back, table)))
         return self.output_norm(x)
+
+    @property
+    def _blocks(self) -> Sequence[RelativeBlock]:
+        return cast(Sequence[RelativeBlock], self.blocks)
 
     def _enter(self, x: Tensor) -> Tensor:
         x = self.input_norm(self.inputs(x)) * self.inputs.out_features**0.5
@@ -88,7 +91,7 @@ class RelativeTransformer(nn.Module):
         """This module's state dict from the weights of one of CosyVoice's stacks, which `take` gives by name."""
         names = _LAYERS | (_RECTIFIED_LAYERS if self.rectified else {})
         layers = {"inputs": ["embed.out.0"], "input_norm": ["embed.out.1"], "output_norm": ["after_norm"]}
-        own = {}
+        own: dict[str, Tensor] = {}
         for n in range(len(self.blocks)):
             layers |= {f"blocks.{n}.{ours}": [f"encoders.{n}.{key}" for key in keys] for ours, keys in names.items()}
             own |= {f"blocks.{n}.{ours}": take(f"encoders.{n}.self_attn.{key}") for ours, key in _POSITIONS.items()}

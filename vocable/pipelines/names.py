@@ -8,7 +8,7 @@ from vocable.plugins import is_plugin
 from vocable.tokenizers import CHECKPOINTS, NAMES, PRETRAINED
 from vocable.tokenizers.checkpoints import fetch
 from vocable.tokenizers.holitok.checkpoint import CODEC
-from vocable.tokenizers.taste.release import RELEASE, is_release
+from vocable.tokenizers.taste.release import RELEASE, holds_cosyvoice, is_release
 from vocable.tokenizers.waveform import waveform_rate
 
 
@@ -22,7 +22,11 @@ def is_tokenizer(name: PathLike) -> bool:
     if is_plugin(name):
         return True
     if path.exists():
-        return ((path / "config.json").is_file() and not is_release(name)) or (path / CODEC).is_file()
+        return (
+            ((path / "config.json").is_file() and not is_release(name))
+            or (path / CODEC).is_file()
+            or holds_cosyvoice(path)
+        )
     if name.count("/") != 1 or name.startswith(("/", ".")) or path.parent.is_dir():
         raise VocableError(f"There is no {name}. Check the path, or give a Hub id or one of: {', '.join(NAMES)}.")
     try:

@@ -1,7 +1,6 @@
 """Speech tokenizers behind one interface, and the function that loads them by name."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,7 +16,7 @@ from vocable.tokenizers.holitok.checkpoint import CODEC, FOLDERS, REPOSITORY, lo
 from vocable.tokenizers.holitok.saved import load_trained_holitok
 from vocable.tokenizers.mimi import load_mimi
 from vocable.tokenizers.past import load_past, load_trained_past
-from vocable.tokenizers.taste.release import COSYVOICE, RELEASE, TASTE, describes_release
+from vocable.tokenizers.taste.release import COSYVOICE, RELEASE, TASTE, describes_release, holds_cosyvoice
 from vocable.tokenizers.waveform import WAVEFORM, Waveform, waveform_rate
 
 __all__ = [
@@ -55,10 +54,10 @@ def _load_released_taste(name: str, source: str) -> Tokenizer:
     return load_released_taste(name, source)
 
 
-def _load_cosyvoice(name: str, release: str) -> Tokenizer:
+def _load_cosyvoice(name: str, source: str) -> Tokenizer:
     from vocable.tokenizers.taste.s3 import CosyVoice
 
-    return CosyVoice(name, partial(fetch, release))
+    return CosyVoice(name, lambda file: fetch(source, file if name == COSYVOICE else Path(file).name))
 
 
 # The `model_type` in a config.json, and what loads it from its name and its Hub id or folder.
@@ -109,10 +108,8 @@ def _load(name: str) -> Tokenizer:
         return CHECKPOINTS.get(Path(name).suffix.lower(), load_past)(name, Path(name))
     if Path(name).is_absolute() and Path(name, CODEC).is_file():
         return load_holitok(name, Path(name, CODEC))
-    if name == COSYVOICE:
+    if name == COSYVOICE or (Path(name).is_absolute() and holds_cosyvoice(Path(name))):
         return _load_cosyvoice(name, source)
-    if Path(name).is_absolute() and Path(name).name == COSYVOICE and not Path(name, "config.json").exists():
-        return _load_cosyvoice(name, str(Path(name).parent))
     if Path(name).is_absolute() and Path(name, PAST_FILE).is_file():
         return load_past(name, Path(name, PAST_FILE))
     config = read_json(fetch(source, "config.json"))

@@ -55,7 +55,7 @@ class RoundTrip:
         return count, languages
 
     def encoded(self) -> Iterator[list[Tokenized]]:
-        rate = self._tokenizer.spec.sample_rate
+        rate = self._tokenizer.listening_rate
         for chunk in _chunks(self._sources()):
             if stored := [(n, each) for n, each, _ in chunk if isinstance(each, Example)]:
                 yield [Tokenized(n, each, None, each.seconds, self._leading(each.tokens)) for n, each in stored]

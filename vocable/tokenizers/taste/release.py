@@ -1,4 +1,4 @@
-"""Where the authors' released TASTE is, and what its config.json must say. It imports no model."""
+"""Where the authors' released TASTE is, and what its config.json must say."""
 
 from pathlib import Path
 from typing import Any
@@ -7,13 +7,19 @@ from vocable.errors import VocableError
 from vocable.files import read_json
 from vocable.settings import flatten
 from vocable.tokenizers.checkpoints import DESCRIPTION, fetch
+from vocable.tokenizers.taste.cosyvoice.checkpoint import VOCODER_FILE
 
 RELEASE = "MediaTek-Research/Llama-1B-TASTE-V0"
-TASTE, COSYVOICE = "taste", "cosyvoice"  # The second is also the folder of its files in the release.
+TASTE, COSYVOICE = "taste", "cosyvoice"
 
 
 def describes_release(config: Any) -> bool:
     return isinstance(config, dict) and "audio_tower_config" in config
+
+
+def holds_cosyvoice(folder: Path) -> bool:
+    """Whether `folder` is the release's `cosyvoice/`, or a copy of it."""
+    return (folder / Path(VOCODER_FILE).name).is_file()
 
 
 def is_release(name: str) -> bool:
