@@ -12,11 +12,15 @@ from safetensors.torch import load_file, save_file
 from taste_files import LLAMA, TOWER, Sizes, make_case, results, save_release, save_whisper
 from test_serve import SPEECH, serving
 from test_taslm import dictate
+from transformers import WhisperConfig
+from transformers.models.whisper.modeling_whisper import WhisperEncoderLayer
 
 import vocable
 from vocable import Audio, VocableError
 from vocable.layers.compact import load_compact
+from vocable.noise import seeded
 from vocable.pipelines.names import is_tokenizer
+from vocable.pretrained.whisper_layers import encode
 from vocable.serve import Served
 from vocable.tokenizers.taste.release import RELEASE
 
@@ -189,6 +193,15 @@ def test_weights_in_bf16_give_the_results_of_fp32(rows):
     with torch.no_grad():
         torch.testing.assert_close(layers(x), x @ weight.T + bias, atol=1e-4, rtol=0)
     assert layers[0].weight.dtype == torch.bfloat16
+
+
+def test_a_wide_encoders_kernels_agree_with_its_layers():
+    with seeded(torch.device("cpu"), 0):
+        layers = [WhisperEncoderLayer(WhisperConfig(d_model=1024, encoder_attention_heads=16, encoder_ffn_dim=64))]
+        x = torch.randn(1, 37, 1024)
+    plain = encode(layers, x)
+    with torch.no_grad():
+        torch.testing.assert_close(encode(layers, x), plain, atol=1e-5, rtol=0)
 
 
 def test_new_models_train_on_its_tokens_and_from_its_weights(model, release, heard, row, chat_model, tmp_path):

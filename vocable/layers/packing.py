@@ -59,7 +59,7 @@ class Packing:
     def attend_by(self, attention: Attention, layer: Hashable, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """As `attend`, for a model whose scores depend on how far apart two positions are."""
         places = torch.arange(self._shape[1], device=query.device)
-        return self._unpad(attention(*map(self._pad, (query, key, value)), places[:, None] - places))
+        return self._unpad(attention(self._pad(query), self._pad(key), self._pad(value), places[:, None] - places))
 
     def beside(self, lengths: Sequence[int]) -> "Packing":
         """A second stream of the same sequences, with `lengths` positions of its own."""

@@ -1,10 +1,16 @@
 """Whisper's layers run from their weights, which allows any length, and keys and values from different inputs."""
 
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from vocable.layers.linear import cpu_inference
+
+_FUSED_WIDTH = 1024  # A narrower encoder would not win back the second that loading the kernels takes.
 
 
 def attend(
@@ -21,6 +27,21 @@ def self_attend(layer: Any, x: Tensor, causal: bool) -> Tensor:
 
 def feed_forward(layer: Any, x: Tensor) -> Tensor:
     return x + layer.fc2(F.gelu(layer.fc1(layer.final_layer_norm(x))))
+
+
+def encode(layers: Sequence[Any], x: Tensor) -> Tensor:
+    """[batch, time, width] through some of the encoder's layers."""
+    if x.shape[2] < _FUSED_WIDTH or not cpu_inference(x):
+        for layer in layers:
+            x = feed_forward(layer, self_attend(layer, x, causal=False))
+        return x
+    fused = import_module("vocable.layers.block_cpu")
+    for layer in layers:
+        own = layer.self_attn
+        parts = own.q_proj, own.k_proj, own.v_proj, own.out_proj, layer.final_layer_norm, layer.fc1, layer.fc2
+        weights = ((part.weight.float(), part.bias) for part in (layer.self_attn_layer_norm, *parts))
+        x = fused.run([fused.Weights(*weights)], own.num_heads, x)
+    return x
 
 
 class Decoder:

@@ -12,7 +12,7 @@ from vocable.layers.modules import in_dtype_of
 from vocable.pretrained.listening import WINDOW_SECONDS, split_at_pauses
 from vocable.pretrained.loading import load_model
 from vocable.pretrained.whisper import Whisper
-from vocable.pretrained.whisper_layers import feed_forward, self_attend
+from vocable.pretrained.whisper_layers import encode
 from vocable.tokenizers.base import TokenizerSpec
 from vocable.tokenizers.checkpoints import fingerprint
 from vocable.tokenizers.frames import FrameTokenizer
@@ -77,17 +77,14 @@ class Listener(FrameTokenizer):
 
     def _mel(self, wave: Tensor, samples: int) -> Tensor:
         """Of `wave`, filled with silence to so many `samples`."""
-        options = {"sampling_rate": self.spec.sample_rate, "max_length": samples, "return_tensors": "pt"}
+        options: Any = {"sampling_rate": self.spec.sample_rate, "max_length": samples, "return_tensors": "pt"}
         return self.whisper.extractor(wave.cpu().numpy(), **options).input_features
 
     def _states(self, mel: Tensor) -> tuple[Tensor, Tensor]:
         encoder: Any = self.model.model.encoder
         x = F.gelu(encoder.conv2(F.gelu(encoder.conv1(in_dtype_of(encoder, mel.to(self.device)))))).mT
-        shallow = x = x + encoder.embed_positions.weight[: x.shape[1]]
-        for number, layer in enumerate(encoder.layers, 1):
-            x = feed_forward(layer, self_attend(layer, x, causal=False))
-            shallow = x if number == self._shallow_layer else shallow
-        return encoder.layer_norm(x), shallow
+        shallow = encode(encoder.layers[: self._shallow_layer], x + encoder.embed_positions.weight[: x.shape[1]])
+        return encoder.layer_norm(encode(encoder.layers[self._shallow_layer :], shallow)), shallow
 
     def _encode_rows(self, wave: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         latents = wave.new_zeros(len(wave), -(-wave.shape[1] // HOP), self.spec.width)

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -46,11 +47,12 @@ def load_taste(name: str, source: str, load_vocoder: Callable[[str], Tokenizer])
                 f"{name} was trained with other weights of '{part.name}'. Name those in its config.json."
             )
     # Where its parts are found is not part of what it is.
-    described = asdict(saved) | {"taste": asdict(settings) | {"whisper": None, "vocoder": None}, "aligner": None}
+    own: dict[str, Any]
+    own, defaults = asdict(settings) | {"whisper": None, "vocoder": None}, asdict(TasteSettings())
     for group, key in _LATER_SETTINGS:
-        if described["taste"][group][key] == getattr(getattr(TasteSettings(), group), key):
-            del described["taste"][group][key]
-    identity = fingerprint({"model": "taste", **described}, weights)
+        if own[group][key] == defaults[group][key]:
+            del own[group][key]
+    identity = fingerprint({"model": "taste", **asdict(saved), "taste": own, "aligner": None}, weights)
     with fitting(weights, f"The weights in {source} are not those of the TASTE that it describes"):
         with torch.random.fork_rng(devices=[]):
             network = TasteNetwork(settings, listener, vocabulary.size, vocoder)
