@@ -16,9 +16,10 @@ from vocable.layers.linear import WIDE_VECTORS
 from vocable.layers.tile_cpu import intrinsic
 
 LANES = 16 if WIDE_VECTORS else 8
-STEPS = 3 * LANES
+_PARTS = 3  # Given one vector of their joint size, LLVM would carry it through a loop float by float.
+STEPS = _PARTS * LANES
 
-_FLOATS, _WORDS = ir.VectorType(ir.FloatType(), STEPS), ir.VectorType(ir.IntType(32), STEPS)
+_FLOATS, _WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 _FUSABLE = ["contract"]
 
 
@@ -30,14 +31,13 @@ class Vector(numba.types.Type):
 @register_model(Vector)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS)
+        super().__init__(manager, kind, ir.ArrayType(_FLOATS, _PARTS))
 
 
-def _place(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    return builder.gep(
-        builder.bitcast(data, ir.FloatType().as_pointer()), [builder.mul(values[1], values[1].type(STEPS))]
-    )
+def _places(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    data, index = context.make_array(signature.args[0])(context, builder, values[0]).data, values[1]
+    first = builder.gep(builder.bitcast(data, _FLOATS.as_pointer()), [builder.mul(index, index.type(_PARTS))])
+    return [builder.gep(first, [index.type(part)]) for part in range(_PARTS)]
 
 
 @intrinsic
@@ -45,8 +45,8 @@ def load(context: Any, array: Any, index: Any) -> Any:
     """The vector with that `index` in a contiguous array."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        place = _place(context, builder, signature, values)
-        return builder.load(builder.bitcast(place, _FLOATS.as_pointer()), align=4)
+        places = _places(context, builder, signature, values)
+        return cgutils.pack_array(builder, [builder.load(place, align=4) for place in places])
 
     return Vector()(array, numba.int64), generate
 
@@ -54,8 +54,8 @@ def load(context: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(context: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        place = _place(context, builder, signature, values)
-        builder.store(values[2], builder.bitcast(place, _FLOATS.as_pointer()), align=4)
+        for part, place in enumerate(_places(context, builder, signature, values)):
+            builder.store(builder.extract_value(values[2], part), place, align=4)
 
     return numba.void(array, numba.int64, vector), generate
 
@@ -66,14 +66,15 @@ def _lanewise(emit: Callable[..., Any]) -> Any:
     @intrinsic
     def operation(context: Any, *types: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            def widened(value: Any, kind: Any) -> Any:
+            def parts(value: Any, kind: Any) -> Any:
                 if isinstance(kind, Vector):
-                    return value
+                    return cgutils.unpack_tuple(builder, value)
                 number = context.cast(builder, value, kind, numba.float32)
                 first = builder.insert_element(_FLOATS(None), number, cgutils.int32_t(0))
-                return builder.shuffle_vector(first, first, _WORDS(None))
+                return [builder.shuffle_vector(first, first, _WORDS(None))] * _PARTS
 
-            return emit(builder, *map(widened, cgutils.unpack_tuple(builder, values[0]), types))
+            given = zip(*map(parts, cgutils.unpack_tuple(builder, values[0]), types), strict=True)
+            return cgutils.pack_array(builder, [emit(builder, *own) for own in given])
 
         return Vector()(numba.types.StarArgTuple(types)), generate
 
@@ -83,7 +84,7 @@ def _lanewise(emit: Callable[..., Any]) -> Any:
 def _builtin(name: str) -> Any:
     def emit(builder: Any, x: Any) -> Any:
         kind = ir.FunctionType(_FLOATS, [_FLOATS])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{STEPS}f32"), [x])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), [x])
 
     return _lanewise(emit)
 
@@ -98,8 +99,8 @@ def _overload(symbol: Any, instruction: str) -> None:
 
 def _power_of_two(builder: Any, whole: Any) -> Any:
     """Beside 2 ** 23, a whole number lies in a float's lowest bits, from where it is moved to the exponent."""
-    bits = builder.bitcast(builder.fadd(whole, _FLOATS([2.0**23 + 127] * STEPS)), _WORDS)
-    return builder.bitcast(builder.shl(bits, _WORDS([23] * STEPS)), _FLOATS)
+    bits = builder.bitcast(builder.fadd(whole, _FLOATS([2.0**23 + 127] * LANES)), _WORDS)
+    return builder.bitcast(builder.shl(bits, _WORDS([23] * LANES)), _FLOATS)
 
 
 for _pair in (operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul"), (operator.truediv, "fdiv"):
