@@ -14,7 +14,7 @@ from transformers import WhisperForConditionalGeneration
 from vocable.layers.compact import load_compact
 from vocable.pretrained.whisper import whisper_config
 from vocable.text.backbone import BackboneVocabulary
-from vocable.tokenizers.checkpoints import fetch, fingerprint, fitting
+from vocable.tokenizers.checkpoints import assign, fetch, fingerprint, fitting
 from vocable.tokenizers.shards import Shards
 from vocable.tokenizers.taste.config import AggregatorConfig, SavedTaste, TasteSettings, UnitsConfig
 from vocable.tokenizers.taste.listener import ROLE, ReleasedListener
@@ -55,16 +55,17 @@ class ReleasedTaste(Taste):
 def load_released_taste(name: str, source: str) -> Taste:
     config, shards = read_config(source, _SUPPORTED), Shards(source, "audio_tower.", f"{_DECODER}.")
     shards.drop(_UNUSED)
-    whisper = whisper_name(config.get(f"{_TOWER}.model_name_or_path"))
+    whisper = _whisper_name(config.get(f"{_TOWER}.model_name_or_path"))
     shallow_layer = config.get(f"{_TOWER}.target_hidden_layer", AggregatorConfig().shallow_layer)
     vocoder, vocabulary = CosyVoice(COSYVOICE, partial(fetch, source)), BackboneVocabulary("keep", whisper)
-    with fitting(shards, f"The weights in {source} are not those of a TASTE tokenizer on '{whisper}'"):
+    misfit = f"The weights in {source} are not those of a TASTE tokenizer on '{whisper}'"
+    with fitting(shards, misfit):
         model = _whisper(whisper, shards)
         listener = ReleasedListener(whisper, shallow_layer, model)
         weights = {key: shards.pop(key) for key in list(shards)}
     parts = {"whisper": listener.fingerprint, "vocoder": vocoder.fingerprint}
     identity = fingerprint({"model": "released taste", **parts}, weights)
-    with fitting(weights, f"The weights in {source} are not those of a TASTE tokenizer on '{whisper}'"):
+    with fitting(weights, misfit):
         settings = _sizes(weights, whisper, shallow_layer)
         with torch.device("meta"):
             network = TasteNetwork(settings, listener, vocabulary.size, vocoder)
@@ -74,8 +75,8 @@ def load_released_taste(name: str, source: str) -> Taste:
     return ReleasedTaste(name, identity, saved, network, listener, vocoder, vocabulary)
 
 
-def whisper_name(named: Any) -> str:
-    """The model that the tokenizer began as. A config may name it by a path on its authors' machine."""
+def _whisper_name(named: Any) -> str:
+    """The model that the tokenizer began as. A config may name it by a path that only its authors have."""
     usable = isinstance(named, str) and (re.fullmatch(r"\w[\w.-]*/[\w.-]+", named) or Path(named).is_dir())
     return named if usable else TasteSettings().whisper
 
@@ -98,9 +99,9 @@ def _whisper(name: str, shards: Shards) -> Any:
         model: Any = WhisperForConditionalGeneration(config)
     encoder, decoder = model.model.encoder, model.model.decoder
     load_compact(encoder, {key: shards.pop(f"{_ENCODER}.{key}") for key in encoder.state_dict()})
-    for part in "embed_tokens", "embed_positions":
-        load_compact(decoder.get_submodule(part), {"weight": shards.pop(f"{_AGGREGATOR}.{part}.weight")})
     del model.proj_out
+    assign(decoder.embed_tokens, {"weight": shards.pop(f"{_AGGREGATOR}.embed_tokens.weight")})  # as narrow as stored
+    assign(decoder.embed_positions, {"weight": shards.pop(f"{_AGGREGATOR}.embed_positions.weight").float()})
     return model
 
 
