@@ -70,8 +70,7 @@ def test_a_bad_file_is_named(text, message, tmp_path):
 def test_the_manual_lists_every_setting():
     docs = Path(__file__).parents[1] / "docs"
     manual = "".join(
-        (docs / name).read_text(encoding="utf-8")
-        for name in ("settings.md", "training-tokenizers.md", "taste.md", "holitok.md")
+        (docs / name).read_text(encoding="utf-8") for name in ("settings.md", "past.md", "taste.md", "holitok.md")
     )
     keys = [
         key for kind in (RunConfig, CodecRunConfig, TasteRunConfig, HoliTokRunConfig) for key in flatten(asdict(kind()))

@@ -22,10 +22,10 @@ from vocable.metrics.pnmi import frame_phones, pnmi, shuffle_labels
 from vocable.metrics.si_snr import si_snr, si_snr_windowed
 from vocable.metrics.stoi import stoi
 from vocable.metrics.triphones import Triphone, TriphoneSample, cut_triphones
-from vocable.metrics.unscorable import Unscorable
 from vocable.pipelines import names
 from vocable.pipelines.evaluate import round_trip
 from vocable.tokenizers.base import Encoded, Tokenizer, TokenizerSpec
+from vocable.unscorable import Unscorable
 
 PROSODY = {"duration_error", "duration_consistency", "pitch_correlation"}
 OTHERS = {"visqol", "mos", "speaker_similarity", "emotion_similarity", "probe_wer"}

@@ -1,5 +1,6 @@
 """Train and run speech language models on any speech tokenizer."""
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -51,4 +52,11 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'vocable' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"vocable.{_HOMES.get(name, f'pipelines.{name}')}"), name)
+    # Importing makes a million objects that all stay, and looking for garbage among them takes a sixth of its time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return getattr(importlib.import_module(f"vocable.{_HOMES.get(name, f'pipelines.{name}')}"), name)
+    finally:
+        if collecting:
+            gc.enable()

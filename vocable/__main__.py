@@ -1,3 +1,3 @@
-from vocable.cli import main
+from vocable.cli import run
 
-main()
+run()

@@ -1,13 +1,34 @@
 """The command line: parse, call a pipeline, print."""
 
+import atexit
 import io
 import logging
+import os
 import sys
 
 from vocable.cli.commands import app
 from vocable.errors import VocableError
 from vocable.launcher import is_first_rank
 from vocable.plugins import allow_typed
+
+
+def run() -> None:
+    """`main` as a whole process. Python would take a second to dismantle torch's modules after all is done."""
+    ended: list[int] = []
+
+    @atexit.register  # The first to register is the last to run.
+    def leave() -> None:
+        if ended:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(ended[0])
+
+    try:
+        main()
+    except SystemExit as stop:
+        if isinstance(stop.code, int):
+            ended.append(stop.code)
+        raise
 
 
 def main() -> None:

@@ -146,11 +146,11 @@ def decode(
     as_json: Json = False,
 ) -> None:
     """Turn a token file into sound."""
-    from vocable.audio import save_pieces
-
     check_audio_out(out, file, voice)
     tokens = vocable.Tokens.load(file)
     loaded = vocable.load_tokenizer(tokenizer, device, precision)
+    from vocable.audio import save_pieces
+
     seconds = save_pieces(loaded.decode_pieces(tokens, voice), out, loaded.spec.sample_rate)
     show({"out": str(out), "seconds": seconds}, as_json)
 

@@ -44,8 +44,6 @@ def speak(
     as_json: Json = False,
 ) -> None:
     """Speak a text."""
-    from vocable.audio import save_pieces
-
     check_audio_out(out, voice)
     if voice_text is not None and not voice:
         raise vocable.VocableError("--voice-text is the transcript of a recording. Give that as --voice.")
@@ -66,6 +64,8 @@ def speak(
             if as_json and piece.words:
                 result.setdefault("words", []).extend(piece.words)
             yield piece
+
+    from vocable.audio import save_pieces
 
     seconds = save_pieces(noted(), out, loaded.tokenizer.spec.sample_rate)
     show({"out": str(out), "seconds": seconds, **result}, as_json)

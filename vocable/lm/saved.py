@@ -12,10 +12,10 @@ from safetensors.torch import load_model, save_file
 
 from vocable.errors import VocableError
 from vocable.files import PathLike, atomic, versioned_json, write_json
+from vocable.hub import fetching
 from vocable.lm.config import ModelConfig
 from vocable.lm.model import SpeechLM
 from vocable.pretrained.backbone import Backbone
-from vocable.pretrained.hub import fetching
 from vocable.pretrained.lora import merged_weights
 from vocable.settings import parse
 from vocable.text import Vocabulary, load_vocabulary

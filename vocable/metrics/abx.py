@@ -7,8 +7,8 @@ from statistics import fmean
 
 from vocable.metrics.dtw import angular_dtw
 from vocable.metrics.triphones import Triphone, group
-from vocable.metrics.unscorable import Unscorable
 from vocable.noise import keyed
+from vocable.unscorable import Unscorable
 
 _DRAWS = 8  # for each X, which keeps the time linear in the items
 _TIE = 1e-7  # The angle between equal vectors is zero only to within rounding.

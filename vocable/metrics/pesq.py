@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from vocable.errors import VocableError, import_extra
-from vocable.metrics.unscorable import Unscorable, check_sound, is_silent
+from vocable.unscorable import Unscorable, check_sound, is_silent
 
 SAMPLE_RATE = 16000
 

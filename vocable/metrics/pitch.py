@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from vocable.metrics.unscorable import Unscorable
+from vocable.unscorable import Unscorable
 
 FRAME_RATE = 100
 

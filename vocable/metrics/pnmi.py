@@ -5,7 +5,7 @@ It is computed from a table of counts [phones, codes], whose size does not grow 
 
 import numpy as np
 
-from vocable.metrics.unscorable import Unscorable
+from vocable.unscorable import Unscorable
 
 
 def frame_phones(times: np.ndarray, frames: int, frame_rate: float) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vocable.metrics.unscorable import check_sound
+from vocable.unscorable import check_sound
 
 _FLOOR = 1e-10  # Of the estimate's energy. An exact copy then scores 100 dB: JSON has no infinity.
 _WINDOW_SECONDS = 5

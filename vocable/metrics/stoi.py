@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pystoi
 
-from vocable.metrics.unscorable import Unscorable, check_sound
+from vocable.unscorable import Unscorable, check_sound
 
 _SHORTEST_SECONDS = 0.4
 _TOO_SHORT = f"The recording has less than {_SHORTEST_SECONDS} s of sound."

@@ -16,7 +16,7 @@ from transformers import MODEL_FOR_CTC_MAPPING, AutoConfig, AutoFeatureExtractor
 from vocable.audio import Audio
 from vocable.devices import pick_device
 from vocable.errors import VocableError
-from vocable.pretrained.hub import fetching
+from vocable.hub import fetching
 from vocable.pretrained.listening import WINDOW_SECONDS, inference, split_at_pauses
 from vocable.pretrained.loading import load_model
 from vocable.pretrained.whisper import DEFAULT_WHISPER, Whisper

@@ -9,7 +9,7 @@ import torch
 from transformers.utils.logging import set_tqdm_hook
 
 from vocable.errors import VocableError
-from vocable.pretrained.hub import fetching
+from vocable.hub import fetching
 
 
 def load_model(auto_class: Any, role: str, name: str, device: torch.device) -> Any:

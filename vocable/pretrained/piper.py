@@ -5,7 +5,7 @@ from huggingface_hub import hf_hub_download
 
 from vocable.audio import Audio
 from vocable.errors import import_extra
-from vocable.pretrained.hub import fetching
+from vocable.hub import fetching
 
 _REPOSITORY = "rhasspy/piper-voices"
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"  # trained on LJ Speech, which is public domain

@@ -14,11 +14,11 @@ from transformers import AutoFeatureExtractor, AutoModelForAudioClassification, 
 
 from vocable.audio import Audio
 from vocable.errors import VocableError, import_extra, unknown
-from vocable.metrics.unscorable import Unscorable
+from vocable.hub import fetching
 from vocable.pretrained.aligner import Aligner, load_aligner
-from vocable.pretrained.hub import fetching
 from vocable.pretrained.listening import inference, split_at_pauses
 from vocable.pretrained.loading import load_model
+from vocable.unscorable import Unscorable
 
 DISTILL_MOS, VISQOL = "distillmos", "visqol-python"
 

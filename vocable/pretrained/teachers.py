@@ -9,7 +9,7 @@ from torchaudio.functional import resample
 from transformers import AutoConfig, AutoFeatureExtractor, AutoModel, AutoModelForAudioXVector
 
 from vocable.errors import VocableError
-from vocable.pretrained.hub import fetching
+from vocable.hub import fetching
 from vocable.pretrained.loading import load_model
 
 _SHORTEST_SECONDS = 0.5  # An x-vector's layers need some frames to pool.

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from vocable.pretrained.hub import fetching
+from vocable.hub import fetching
 from vocable.pretrained.listening import inference
 from vocable.pretrained.loading import load_model
 

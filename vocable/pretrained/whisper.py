@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from transformers import AutoConfig, WhisperFeatureExtractor, WhisperForConditionalGeneration, WhisperTokenizer
 
 from vocable.errors import VocableError
+from vocable.hub import fetching
 from vocable.layers.linear import Linear, linear
-from vocable.pretrained.hub import fetching
 from vocable.pretrained.loading import load_model
 from vocable.pretrained.whisper_layers import Decoder
 from vocable.text import base_language, is_spaced

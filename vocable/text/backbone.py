@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from vocable.errors import VocableError
 from vocable.files import PathLike
-from vocable.pretrained.hub import fetching
+from vocable.hub import fetching
 from vocable.text.languages import is_spaced
 from vocable.text.vocabulary import Vocabulary
 from vocable.text.words import tidy

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from vocable.errors import VocableError
 from vocable.files import atomic, versioned_json, write_json
-from vocable.pretrained.hub import fetching
+from vocable.hub import fetching
 from vocable.settings import parse
 
 FORMAT = 1

@@ -14,12 +14,12 @@ from vocable.metrics.bootstrap import interval, ratio_interval, resamples
 from vocable.metrics.codebooks import bit_rate, codebook_use, count_codes
 from vocable.metrics.pnmi import frame_phones, pnmi, shuffle_labels
 from vocable.metrics.triphones import TriphoneSample, cut_triphones
-from vocable.metrics.unscorable import Unscorable
 from vocable.noise import keyed
 from vocable.pipelines.evaluate.figures import figure, noting
 from vocable.pipelines.evaluate.resynthesis import NO_AUDIO
 from vocable.tokenizers import Tokenizer
 from vocable.tokens import Tokens
+from vocable.unscorable import Unscorable
 
 _NO_CODES = "The tokenizer has no codes."
 _OVERRUN_SECONDS = 0.1  # Aligners round their last time up.

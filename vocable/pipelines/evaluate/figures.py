@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from vocable.metrics.bootstrap import ratio_interval
-from vocable.metrics.unscorable import Unscorable
 from vocable.pipelines.evaluate.folder import Row
+from vocable.unscorable import Unscorable
 
 Scores = dict[str, Sequence[float]]
 

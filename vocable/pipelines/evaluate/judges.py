@@ -11,10 +11,10 @@ import torch.nn.functional as F
 
 from vocable.audio import Audio
 from vocable.errors import VocableError, unknown
-from vocable.metrics.unscorable import Unscorable
 from vocable.plugins import is_plugin, plugin_class
 from vocable.progress import log
 from vocable.text import base_language
+from vocable.unscorable import Unscorable
 
 NO_JUDGE = "none"
 DEFAULTS = {

@@ -5,10 +5,10 @@ import numpy as np
 from vocable.audio import Audio
 from vocable.errors import VocableError
 from vocable.metrics.pitch import pitch, pitch_correlation
-from vocable.metrics.unscorable import Unscorable
 from vocable.pipelines.evaluate.figures import Scores, noting
 from vocable.pipelines.evaluate.judges import Judges
 from vocable.text import split_words
+from vocable.unscorable import Unscorable
 
 NAMES = ("duration_error", "duration_consistency", "pitch_correlation")
 

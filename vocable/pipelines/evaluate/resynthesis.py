@@ -12,11 +12,11 @@ from vocable.data.store import Example
 from vocable.metrics.pesq import SAMPLE_RATE, pesq_narrow_raw, pesq_wide
 from vocable.metrics.si_snr import si_snr, si_snr_windowed
 from vocable.metrics.stoi import stoi
-from vocable.metrics.unscorable import Failed, Unscorable, check_sound
 from vocable.pipelines.evaluate import prosody
 from vocable.pipelines.evaluate.figures import Scores, noting
 from vocable.pipelines.evaluate.folder import Row
 from vocable.pipelines.evaluate.judges import Judges
+from vocable.unscorable import Failed, Unscorable, check_sound
 
 NO_AUDIO = "A store holds no recordings or phone times. Give its manifest."
 NO_TEXT = "The row has no 'text'."

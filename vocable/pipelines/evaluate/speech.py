@@ -14,7 +14,6 @@ from vocable.data.store import speaker_key
 from vocable.errors import VocableError
 from vocable.metrics.endings import is_cut_off
 from vocable.metrics.error_rate import count_errors, units
-from vocable.metrics.unscorable import Unscorable
 from vocable.noise import keyed
 from vocable.pipelines.evaluate.figures import Scores, noting, summary
 from vocable.pipelines.evaluate.folder import EvaluationFolder, Row
@@ -26,6 +25,7 @@ from vocable.pipelines.model.results import Speech, joined
 from vocable.pretrained.aligner import load_aligner
 from vocable.progress import log
 from vocable.tokens import Tokens
+from vocable.unscorable import Unscorable
 
 
 def evaluate_speech(

@@ -8,7 +8,6 @@ import torch
 
 from vocable.errors import VocableError
 from vocable.files import PathLike
-from vocable.metrics.unscorable import Unscorable
 from vocable.pipelines.evaluate.codes import CodeStatistics
 from vocable.pipelines.evaluate.figures import noting, summary
 from vocable.pipelines.evaluate.folder import EvaluationFolder, Row
@@ -16,6 +15,7 @@ from vocable.pipelines.evaluate.judges import Judges
 from vocable.pipelines.evaluate.resynthesis import NO_AUDIO, NO_TEXT, Clip, score_clips
 from vocable.pipelines.evaluate.round_trip import RoundTrip, Tokenized, checked_levels
 from vocable.tokenizers import Tokenizer
+from vocable.unscorable import Unscorable
 
 if TYPE_CHECKING:
     from vocable.metrics.probe import Probe

@@ -88,7 +88,7 @@ export function onRecording(section, doing, use) {
   };
 }
 
-// Browsers and phones record webm or m4a, which only the browser can read.
+// Browsers and phones record webm or m4a, which the server reads only with an extra.
 async function readable(blob) {
   if (READABLE.test(blob.name ?? "")) return blob;
   const samples = await samplesOf(blob).catch(() => {
