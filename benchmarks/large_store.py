@@ -17,7 +17,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from timing import apart, first_steps, peak_gigabytes
 
-from vocable.data.store import Index, finish_store, shard_path, write_shard
+from vocable.data.shards import finish_store, write_shard
+from vocable.data.store import Index, shard_path
 from vocable.tokenizers import Tokenizer
 
 ROWS = 512  # in a shard, as `prepare` makes them

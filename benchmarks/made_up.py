@@ -8,7 +8,9 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
 
-from vocable.data.store import Example, Index, finish_store, shard_path, write_shard
+from vocable.data.example import Example
+from vocable.data.shards import finish_store, write_shard
+from vocable.data.store import Index, shard_path
 from vocable.tokenizers import Tokenizer, load_tokenizer
 from vocable.tokenizers.checkpoints import save_trained
 from vocable.tokenizers.holitok.config import HoliTokSettings, SavedHoliTok

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from vocable.data.store import Example
+from vocable.data.example import Example
 
 CODEBOOK_SIZE = 2048
 

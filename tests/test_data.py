@@ -10,8 +10,10 @@ from corpus import hum, make_corpus, read_rows, write_manifest
 import vocable
 from vocable import VocableError
 from vocable.data.augment import shuffled_phrases
+from vocable.data.example import Example
 from vocable.data.sampling import Sampler, Subset, Voices, deal, split_by_id
-from vocable.data.store import Example, Index, finish_store, shard_path, write_shard
+from vocable.data.shards import finish_store, write_shard
+from vocable.data.store import Index, shard_path
 from vocable.lm.layouts import steps_per_word
 
 ROW = {"id": "a", "audio": "a.wav", "text": "Déjà vu, 2 times"}

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from torch import Tensor
 
+from vocable.data.example import Example
 from vocable.data.manifest import Timed
-from vocable.data.store import Example, Store
+from vocable.data.store import Store
 
 _SLIVER_SECONDS = 1e-6  # Less than this is rounding.
 

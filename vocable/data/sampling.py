@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vocable.data.store import NO_SPEAKER, Example, Store
+from vocable.data.example import Example
+from vocable.data.store import NO_SPEAKER, Store
 from vocable.noise import keyed
 
 _LONGEST = 16  # examples in a survey

@@ -4,26 +4,23 @@ What a sampler needs of every example is copied into one file of columns, so tha
 """
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch.utils.data import Dataset
 
+from vocable.data.example import Example, Reply
 from vocable.data.left_out import LeftOut, read_left_out
-from vocable.data.manifest import Timed
 from vocable.errors import VocableError
-from vocable.files import PathLike, atomic, remove_partial_files, versioned_json, write_json
+from vocable.files import PathLike, versioned_json, write_json
 from vocable.noise import stable_hash
-from vocable.text import split_words
 from vocable.tokens import Tokens
 
 FORMAT = 1
@@ -31,60 +28,7 @@ INDEX = "store.json"
 NO_SPEAKER = -1
 
 _OPEN_SHARDS = 256
-_COLUMNS = ("keys", "speakers", "copies", "seconds", "sounds")
-_MARKS = ("characters", "phones")
-_WITNESSES = 3  # for each trait, so that one is left when others are held out or too long
-
-
-@dataclass(frozen=True)
-class Reply:
-    """The answer to an example. The first of `texts` is taught, and is what `tokens` say if it was recorded."""
-
-    texts: Sequence[str]
-    tokens: Tokens | None = None
-    seconds: float = 0.0
-
-
-@dataclass(frozen=True)
-class Example:
-    """One tokenized recording. `copy` is 0 for the recording itself and counts its augmented copies from 1.
-
-    Only a store of samples keeps `characters` and `phones`, which supervise a tokenizer.
-    """
-
-    id: str
-    text: str | None
-    speaker: str | None
-    language: str
-    tokens: Tokens
-    seconds: float
-    copy: int = 0
-    characters: Sequence[Timed] = ()
-    phones: Sequence[Timed] = ()
-    answer: Reply | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)  # its emotion, caption and style
-    sound: int = 0  # a hash of its samples, or 0 if that is unknown
-
-    @property
-    def texts(self) -> list[str]:
-        """All that a model may have to read or write of it."""
-        return [text for text in (self.text, self.answer and self.answer.texts[0]) if text]
-
-    @property
-    def recordings(self) -> list[Tokens]:
-        return [self.tokens, *([self.answer.tokens] if self.answer and self.answer.tokens else [])]
-
-    def sampled(self, rng: np.random.Generator) -> "Example":
-        """With latents drawn from their posterior, if they have one."""
-
-        def draw(tokens: Tokens) -> Tokens:
-            if tokens.deviation is None:
-                return tokens
-            noise = torch.from_numpy(rng.standard_normal(tokens.deviation.shape, np.float32))
-            return replace(tokens, latents=tokens.values + tokens.deviation * noise)
-
-        answer = self.answer and replace(self.answer, tokens=self.answer.tokens and draw(self.answer.tokens))
-        return replace(self, tokens=draw(self.tokens), answer=answer)
+COLUMNS = ("keys", "speakers", "copies", "seconds", "sounds")
 
 
 @dataclass
@@ -111,13 +55,6 @@ class Index:
         write_json(folder / INDEX, {"format": FORMAT, **asdict(self)})
 
 
-class Changes(NamedTuple):
-    """How a shard differs from its rows."""
-
-    left_out: list[LeftOut]
-    gained: dict[str, int]  # utterances in each language, by splitting or, below zero, by leaving out
-
-
 def is_store(path: Path) -> bool:
     return (path / INDEX).is_file()
 
@@ -130,55 +67,11 @@ def shard_path(folder: Path, name: str) -> Path:
     return folder / f"shard-{name}.safetensors"
 
 
-def _columns_path(folder: Path, index: Index) -> Path:
+def columns_path(folder: Path, index: Index) -> Path:
     return folder / f"columns-{index.digest}.safetensors"
 
 
-def write_shard(
-    path: Path, examples: Sequence[Example], left_out: Sequence[LeftOut] = (), gained: Mapping[str, int] | None = None
-) -> None:
-    """Steps lie end to end, and so do the rows' JSON descriptions; what a sampler needs has columns of its own."""
-    rows = [json.dumps(_describe(example), ensure_ascii=False).encode() for example in examples]
-    tensors = {
-        "keys": torch.tensor([stable_hash(example.id) for example in examples], dtype=torch.int64),
-        "speakers": torch.tensor([speaker_key(example.speaker) for example in examples], dtype=torch.int64),
-        "sounds": torch.tensor([example.sound for example in examples], dtype=torch.int64),
-        "copies": torch.tensor([example.copy for example in examples], dtype=torch.int16),
-        "seconds": torch.tensor(
-            [e.seconds + (e.answer.seconds if e.answer else 0) for e in examples], dtype=torch.float32
-        ),
-        "offsets": torch.tensor([0, *(sum(each.steps for each in e.recordings) for e in examples)]).cumsum(0),
-        "row_offsets": torch.tensor([0, *map(len, rows)]).cumsum(0),
-        "rows": torch.from_numpy(np.frombuffer(bytearray().join(rows), np.uint8)),
-    }
-    recordings = [tokens for example in examples for tokens in example.recordings]
-    if codes := [tokens.codes for tokens in recordings if tokens.codes is not None]:
-        # Latents follow from codes by `dequantize`, and would take a hundred times the space.
-        joined = torch.cat(codes)
-        tensors["codes"] = joined.short() if joined.max() < 2**15 else joined.int()
-    elif recordings:
-        joined = torch.cat([tokens.latents for tokens in recordings if tokens.latents is not None])
-        tensors["latents"] = half if torch.equal(half := joined.half(), joined) else joined
-    if deviations := [tokens.deviation for tokens in recordings if tokens.deviation is not None]:
-        tensors["deviation"] = torch.cat(deviations).bfloat16()  # Two digits are plenty for the size of a noise.
-    firsts: dict[str, int] = {}
-    for row, example in enumerate(examples):
-        if not example.copy:
-            firsts |= dict.fromkeys(_traits(example) - firsts.keys(), row)
-    notes = {"traits": json.dumps(firsts, sort_keys=True)}
-    if left_out or any((gained or {}).values()):
-        notes["changes"] = json.dumps([[*map(asdict, left_out)], gained or {}])
-    with atomic(path) as scratch:
-        save_file(tensors, scratch, notes)
-
-
-def read_changes(path: Path) -> Changes:
-    with _reading(path.parent), safe_open(path, "pt") as shard:
-        left_out, gained = json.loads(shard.metadata().get("changes", "[[], {}]"))
-    return Changes([LeftOut(**row) for row in left_out], gained)
-
-
-def _column(file: Any, name: str) -> torch.Tensor:
+def read_column(file: Any, name: str) -> torch.Tensor:
     """A store may have been made without `sounds`."""
     names = file.keys()
     return (
@@ -188,65 +81,6 @@ def _column(file: Any, name: str) -> torch.Tensor:
     )
 
 
-def finish_store(folder: Path, index: Index) -> None:
-    """Gather the columns of the shards that `index` lists, mark it complete, and delete what it no longer uses."""
-    paths, columns_path = [shard_path(folder, name) for name in index.shards], _columns_path(folder, index)
-    if not columns_path.exists():
-        witnesses: dict[str, list[int]] = defaultdict(list)
-        parts, starts = defaultdict(list), [0]
-        for path in paths:
-            with _reading(folder), safe_open(path, "pt") as shard:
-                for name in _COLUMNS:
-                    parts[name].append(_column(shard, name).clone())
-                for trait, row in json.loads(shard.metadata()["traits"]).items():
-                    if len(witnesses[trait]) < _WITNESSES:
-                        witnesses[trait].append(starts[-1] + row)
-            starts.append(starts[-1] + len(parts["keys"][-1]))
-        columns = {name: torch.cat(parts[name]) for name in _COLUMNS}
-        columns["by_speaker"] = columns["speakers"].argsort(stable=True).int()
-        columns["witnesses"] = torch.tensor(sorted({row for rows in witnesses.values() for row in rows}))
-        columns["starts"], columns["bytes"] = torch.tensor(starts), torch.tensor([p.stat().st_size for p in paths])
-        with atomic(columns_path) as scratch:
-            save_file(columns, scratch)
-    index.complete = True
-    index.write(folder)
-    for stale in {*folder.glob("shard-*.safetensors"), *folder.glob("columns-*.safetensors")} - {*paths, columns_path}:
-        stale.unlink()
-    remove_partial_files(folder)
-
-
-def _traits(example: Example) -> set[str]:
-    """What about an example can matter to a whole run, however rare: its characters and labels, and what it lacks."""
-    words = example.tokens.words
-    if words is None:
-        lack = "no times" if split_words(example.text or "", example.language) else "no words"
-    else:
-        lack = "too few steps" if len(words) > example.tokens.steps else "nothing"
-    labels = {f"{kind} {label}" for kind in _MARKS for _, _, label in getattr(example, kind)}
-    if answer := example.answer:
-        labels.add(
-            "written answer" if not answer.tokens else "timed answer" if answer.tokens.words else "spoken answer"
-        )
-    return labels | {f"{example.language} {trait}" for trait in {*"".join(example.texts), lack}}
-
-
-def _describe(example: Example) -> dict[str, Any]:
-    marks = {kind: [(round(a, 4), round(b, 4), label) for a, b, label in getattr(example, kind)] for kind in _MARKS}
-    about = {"id": example.id, "text": example.text, "speaker": example.speaker, "language": example.language}
-    row = {kind: each for kind, each in marks.items() if each} | about | _describe_tokens(example.tokens)
-    row |= {"labels": dict(example.labels)} if example.labels else {}
-    if answer := example.answer:
-        spoken = _describe_tokens(answer.tokens) | {"steps": answer.tokens.steps} if answer.tokens else {}
-        row["answer"] = {"texts": list(answer.texts), "seconds": answer.seconds, **spoken}
-    return row
-
-
-def _describe_tokens(tokens: Tokens) -> dict[str, Any]:
-    voice = {} if tokens.speaker is None else {"voice": tokens.speaker.tolist()}
-    times = None if tokens.word_times is None else tokens.word_times.double().round(decimals=4).tolist()
-    return voice | {"num_samples": tokens.num_samples, "words": tokens.words, "word_times": times}
-
-
 @lru_cache(_OPEN_SHARDS)
 def _open(path: Path, made: int) -> Any:
     """Map a shard. The store's time of making is part of the key, so that a rewritten one is mapped anew."""
@@ -254,7 +88,7 @@ def _open(path: Path, made: int) -> Any:
 
 
 @contextmanager
-def _reading(folder: Path) -> Iterator[None]:
+def reading(folder: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, SafetensorError) as error:
@@ -276,11 +110,11 @@ class Store(Dataset[Example]):
         self.index = Index.read(self.folder)
         if not self.index.complete:
             raise VocableError(f"The store {self.folder} is unfinished. Run the same `vocable prepare` again.")
-        self._root, path = self.folder.absolute(), _columns_path(self.folder, self.index)
-        with _reading(self.folder), safe_open(path, "pt") as file:
+        self._root, path = self.folder.absolute(), columns_path(self.folder, self.index)
+        with reading(self.folder), safe_open(path, "pt") as file:
             self._made = path.stat().st_mtime_ns
             self.keys, self.speakers, self.copies, self.seconds, self.sounds = (
-                _column(file, name).numpy() for name in _COLUMNS
+                read_column(file, name).numpy() for name in COLUMNS
             )
             self.by_speaker, self.witnesses, self._starts, sizes = (
                 file.get_tensor(name).numpy() for name in ("by_speaker", "witnesses", "starts", "bytes")
@@ -302,7 +136,7 @@ class Store(Dataset[Example]):
         """An example with only those `steps` of its tokens. All else describes the whole."""
         index = range(len(self))[index]
         number = int(np.searchsorted(self._starts, index, side="right")) - 1
-        with _reading(self.folder):
+        with reading(self.folder):
             shard = _open(shard_path(self._root, self.index.shards[number]), self._made)
         row = index - int(self._starts[number])
 

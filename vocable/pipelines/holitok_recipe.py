@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from vocable.audio import Audio
 from vocable.data.crops import read_crop
+from vocable.data.example import Example
 from vocable.data.sampling import Pick, Sampler, one_pass
-from vocable.data.store import Example
 from vocable.errors import VocableError
 from vocable.noise import keyed, seeded
 from vocable.pipelines.codec_recipe import rebuilt_openings

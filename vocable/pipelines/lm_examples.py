@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from vocable.data.example import Example
 from vocable.data.sampling import Subset, Voices
-from vocable.data.store import Example
 from vocable.errors import VocableError
 from vocable.lm.layouts import SPEAKING, Material, teach
 from vocable.lm.model import voice_steps

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vocable.data.store import Example
+from vocable.data.example import Example
 from vocable.errors import VocableError
 from vocable.lm.layouts import LISTENING, Material, steps_per_word
 from vocable.lm.space import patched

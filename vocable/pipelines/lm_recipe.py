@@ -13,8 +13,9 @@ from torch import Tensor
 
 from vocable.audio import Audio
 from vocable.data.augment import shuffled_phrases
+from vocable.data.example import Example
 from vocable.data.sampling import Pick, Sampler, Voices, one_pass
-from vocable.data.store import Example, Store
+from vocable.data.store import Store
 from vocable.devices import moved
 from vocable.errors import VocableError
 from vocable.lm.layouts import SPEAKING, teach

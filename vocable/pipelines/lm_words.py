@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vocable.data.example import Example
 from vocable.data.sampling import Subset, Voices
-from vocable.data.store import Example
 from vocable.lm.layouts import Material, spoken_turn
 from vocable.lm.saved import CorpusFacts
 from vocable.pipelines.lm_examples import SURVEY, Reader

@@ -14,8 +14,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vocable.audio import Audio
 from vocable.data.augment import AugmentConfig
+from vocable.data.example import Example
 from vocable.data.sampling import Pick, Sampler, Subset, one_pass
-from vocable.data.store import Example, Store
+from vocable.data.store import Store
 from vocable.errors import VocableError
 from vocable.noise import keyed, seeded
 from vocable.pipelines.config import TasteRunConfig

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from vocable.data.example import Example
 from vocable.data.manifest import Timed, Utterance
-from vocable.data.store import Example
 from vocable.metrics.abx import abx
 from vocable.metrics.bootstrap import interval, ratio_interval, resamples
 from vocable.metrics.codebooks import bit_rate, codebook_use, count_codes

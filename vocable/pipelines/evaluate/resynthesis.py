@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from vocable.audio import Audio
+from vocable.data.example import Example
 from vocable.data.manifest import Utterance
-from vocable.data.store import Example
 from vocable.metrics.pesq import SAMPLE_RATE, pesq_narrow_raw, pesq_wide
 from vocable.metrics.si_snr import si_snr, si_snr_windowed
 from vocable.metrics.stoi import stoi

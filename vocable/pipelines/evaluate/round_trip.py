@@ -9,8 +9,9 @@ import torch
 
 from vocable.audio import Audio
 from vocable.data.corpus import read_corpus
+from vocable.data.example import Example
 from vocable.data.manifest import Utterance, blame
-from vocable.data.store import Example, Store, is_store
+from vocable.data.store import Store, is_store
 from vocable.errors import VocableError
 from vocable.pipelines.evaluate.folder import EvaluationFolder
 from vocable.progress import log

@@ -9,7 +9,8 @@ from pathlib import Path
 from vocable.data.augment import AugmentConfig
 from vocable.data.left_out import BAD, LEFT_OUT, write_left_out
 from vocable.data.manifest import Utterance, blame
-from vocable.data.store import INDEX, Index, Store, finish_store, is_store, read_changes, shard_path
+from vocable.data.shards import finish_store, read_changes
+from vocable.data.store import INDEX, Index, Store, is_store, shard_path
 from vocable.errors import VocableError
 from vocable.files import PathLike, check_output_folder
 from vocable.pipelines.prepare.groups import Namer, read_groups

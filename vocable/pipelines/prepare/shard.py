@@ -12,9 +12,10 @@ from pathlib import Path
 
 from vocable.audio import Audio
 from vocable.data.augment import AugmentConfig, perturb
+from vocable.data.example import Example, Reply
 from vocable.data.left_out import BAD, MISALIGNED, NO_SPEECH, LeftOut
 from vocable.data.manifest import BadRow, Utterance, blame
-from vocable.data.store import Example, Reply, write_shard
+from vocable.data.shards import write_shard
 from vocable.errors import Unavailable, VocableError
 from vocable.noise import keyed
 from vocable.pipelines.prepare.groups import SKIPPING, Group
