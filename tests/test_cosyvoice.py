@@ -109,15 +109,13 @@ def test_a_wave_in_tiles_is_the_whole_wave(folder, vocoder, monkeypatch):
     torch.testing.assert_close(load_vocoder(folder / VOCODER_FILE).wave(mel), whole, atol=1e-5, rtol=0)
 
 
-def test_bf16_stays_near_fp32(vocoder, monkeypatch):
-    monkeypatch.setattr(windows, "has_bf16", lambda _: True)
-    exact = vocoder.mel(UNITS[:9], SPEAKER)
-    for lower in copy.deepcopy(vocoder).place(CPU, "bf16"), copy.deepcopy(vocoder).bfloat16():
+def test_bf16_stays_near_fp32(vocoder):
+    exact, partly = vocoder.mel(UNITS[:9], SPEAKER), copy.deepcopy(vocoder)
+    partly.use_bf16()
+    for lower in partly, copy.deepcopy(vocoder).bfloat16():
         mel = lower.mel(UNITS[:9], SPEAKER)
         assert 0 < (mel - exact).norm() < 0.03 * exact.norm()
         assert lower.wave(mel).dtype == torch.float32
-    with pytest.raises(VocableError, match="precision 'fp8'"):
-        vocoder.place(CPU, "fp8")
 
 
 @pytest.mark.parametrize(

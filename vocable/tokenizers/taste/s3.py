@@ -40,7 +40,7 @@ class CosyVoice(Tokenizer):
 
     def use_bf16(self, side: str) -> None:
         if side == "decoder":
-            self.vocoder.flow.unet.bfloat16()
+            self.vocoder.use_bf16()
 
     def forward(self, wave: Tensor, lengths: Tensor | None = None) -> Encoded:
         """No gradient reaches the wave."""

@@ -5,8 +5,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from vocable.devices import PRECISIONS, autocast, has_bf16
-from vocable.errors import VocableError, unknown
+from vocable.devices import autocast
+from vocable.errors import VocableError
 from vocable.layers.streaming import even_pieces
 from vocable.noise import Noise, keyed
 from vocable.tokenizers.taste.cosyvoice.config import UNIT_RATE, VocoderSettings, frames_of
@@ -28,12 +28,9 @@ class Vocoder(nn.Module):
         """It stays frozen under a parent that trains."""
         return super().train(False)
 
-    def place(self, device: torch.device, precision: str = "fp32") -> Self:
-        """bf16 goes to the U-Net alone, which does most of the work, and only on hardware that multiplies in it."""
-        if precision not in PRECISIONS:
-            raise unknown("precision", precision, PRECISIONS)
-        self.flow.unet.to(torch.bfloat16 if precision == "bf16" and has_bf16(device) else torch.float32)
-        return self.to(device)
+    def use_bf16(self) -> None:
+        """For the U-Net alone, which does most of the work."""
+        self.flow.unet.bfloat16()
 
     def forward(self, units: Tensor, speaker: Tensor, seed: int = 0) -> Tensor:
         """units [n] and speaker [width] to fp32 samples [frames_of(n) * HOP], on the vocoder's device."""
