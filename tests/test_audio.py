@@ -179,3 +179,15 @@ def test_an_mp3_is_read_whole_if_its_header_is_missing_or_is_that_of_its_first_p
     assert Audio.load(bare).seconds == pytest.approx(3.2, abs=0.06)
     (path := encode(tmp_path / "a.mp3", PCM, "libmp3lame")).write_bytes(path.read_bytes() * 2)
     assert Audio.load(path).seconds == pytest.approx(6, abs=0.15)
+
+
+def test_an_ogg_file_that_would_lose_sound_is_refused(tmp_path):
+    noise, path = Audio(torch.randn(160_000, generator=torch.Generator().manual_seed(0)) / 5, 16000), tmp_path / "a.ogg"
+    first, second = ((noise.save(path), path.read_bytes())[1] for _ in range(2))
+    for data, cause in {
+        first + second: "several streams",
+        first[:15000] + bytes(5000) + first[20000:]: "damaged",
+    }.items():
+        path.write_bytes(data)
+        with pytest.raises(VocableError, match=cause):
+            Audio.load(path)

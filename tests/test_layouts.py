@@ -91,6 +91,58 @@ def test_a_folder_that_could_mean_several_things_is_refused(tmp_path):
             vocable.info(tmp_path / name)
 
 
+@pytest.mark.parametrize(
+    ("layout", "name", "contents"),
+    [
+        (layouts.sidecars, "take 1/noisy.txt", "19-7-0001.aiff\n"),
+        (layouts.sidecars, "take 1/lengths.csv", "file,duration\n19-7-0001.aiff,2\n"),
+        (layouts.sidecars, "README.txt", "Audio\nby me\n"),
+        (layouts.sidecars, "a.spec.pt", "features"),
+        (layouts.ljspeech, "wavs.tar.gz", "left over"),
+    ],
+)
+def test_other_files_in_a_folder_change_nothing(layout, name, contents, tmp_path):
+    before = vocable.info(layout(tmp_path, CLIPS[:3]))
+    put(tmp_path / name, contents)
+    assert vocable.info(tmp_path) == before
+
+
+def test_a_list_in_a_folder_is_never_passed_over_nor_read_beside_its_own_recordings(tmp_path):
+    listed = layouts.ours(tmp_path, CLIPS[:2])
+    rows = listed.read_text(encoding="utf-8")
+    put(listed, rows.replace("}", ",}", 1))
+    assert "line 1" in vocable.info(tmp_path)["bad_rows"][0]
+    listed.unlink()
+    put(tmp_path / "lists" / "all.jsonl", rows.replace("wavs/", "../wavs/"))
+    with pytest.raises(VocableError, match="Give that list itself"):
+        vocable.info(tmp_path)
+    put(tmp_path / "test.jsonl", rows)
+    (tmp_path / "train").mkdir()
+    with pytest.raises(VocableError, match="both train and test"):
+        vocable.info(tmp_path)
+
+
+@pytest.mark.parametrize(("layout", "pattern"), [(layouts.timit, "*/*/*.WAV"), (layouts.librispeech, "**/*.flac")])
+def test_a_pattern_of_recordings_keeps_their_transcripts(layout, pattern, tmp_path):
+    rows = [(row.id, row.text, row.speaker) for row in read_corpus(layout(tmp_path, CLIPS))]
+    assert [(row.id, row.text, row.speaker) for row in read_corpus(tmp_path / pattern)] == rows
+
+
+def test_names_in_any_form_of_unicode_or_in_none_are_found(tmp_path):
+    CLIPS[0].save((folder := tmp_path / "d\udce9") / "cafe\u0301.wav")
+    put(folder / "café.txt", "red")
+    assert (
+        vocable.info(folder)["with_text"] == len(vocable.prepare(folder, "waveform", tmp_path / "s", align=False)) == 1
+    )
+
+
+def test_a_supervision_in_several_cuts_and_an_id_that_repeats_lose_no_clip(tmp_path):
+    cuts = layouts.lhotse(tmp_path, CLIPS[:5])
+    put(cuts, cuts.read_bytes() * 2)
+    shards = layouts.parquet(tmp_path, [clip._replace(id="7") for clip in CLIPS[:5]])
+    assert [len([*read_corpus(data)]) for data in (cuts, shards)] == [5, 5]
+
+
 def test_an_archive_that_is_cut_short_is_noticed_wherever_it_ends(tmp_path):
     whole = (layouts.webdataset(tmp_path, CLIPS[:4]) / "EN-0.tar").read_bytes()
     for size in (700, 2048, 2100, len(whole) // 2):

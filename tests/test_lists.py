@@ -60,6 +60,10 @@ def test_a_list_reads_the_same_however_it_was_saved(read, clean, resave):
         "Audio,\nMy corpus,\n,\n" + CSV.replace("wavs/2", ",\naudio,text\nwavs/2"),
         'sep=;\nNo.;Text;Audio;\n1;"She said ""no"", twice";wavs/é 1.wav;\n2;"Déjà vu; 2 times";wavs/2.wav;\n',
         '"audio", "text"\n"wavs/é 1.wav", "She said\n""no"",\ntwice"\n"wavs/2.wav", "Déjà vu; 2 times"\n',
+        "Audio\n" + bare("|"),
+        "[Draft] My corpus\n" + CSV,
+        '"wavs/é 1.wav|She said ""no""", twice\nwavs/2.wav|Déjà vu; 2 times,\n',
+        bare("||"),
         'My corpus||\n"é 1"|"She said ""no"", twice"|\n2|Déjà vu; 2 times|\n',
         JSON.replace('"text"', '"speaker": null, "duration": 3, "words": [], "text"'),
     ],
@@ -95,6 +99,7 @@ ROW = '{"id": "a", "audio": "wavs/2.wav"}\n\n'
         ("audio,text,Text\nwavs/2.wav,a,b\n", "'text' twice"),
         ("audio\toffset\nwavs/2.wav\t1,250\n", "line 2: .*decimals or thousands"),
         ("wavs/2.wav|ann|Hello there\n", "no header. Add one"),
+        ("wavs/é 1.wav|Hello.|\nwavs/2.wav|Bye now.|ann\n", "no header. Add one"),
         ("Hello there\n", "no header with the column 'audio'"),
         (CSV.encode("cp1252"), "line 2 is not UTF-8"),
         (CSV.encode("utf-16"), "line 1 is not UTF-8"),
@@ -104,6 +109,20 @@ ROW = '{"id": "a", "audio": "wavs/2.wav"}\n\n'
 def test_what_cannot_be_read_surely_is_named_by_file_and_line(read, contents, message):
     with pytest.raises(VocableError, match=f"list.txt.*{message}"):
         read(contents)
+
+
+@pytest.mark.parametrize("text", ["Save it, file, and go.", "path", "Yes."])
+@pytest.mark.parametrize("form", ["2|{0}|{0}", "wavs/2.wav|7|{0}", "wavs/2.wav|{0}|7"])
+def test_a_transcript_is_taken_neither_for_a_header_nor_for_a_speaker(read, form, text):
+    assert read(form.format(text)) == [("wavs/2.wav", text)]
+
+
+@pytest.mark.parametrize(
+    "times", ["start,duration\n{},0.1,0.05", "offset,end\n{},0.1,0.15", "start,end\n{},0.1,00:00.15"]
+)
+def test_a_stretch_may_be_given_by_its_length_or_its_end(read, tmp_path, times):
+    (row,) = read_corpus(put(tmp_path / "m.csv", "audio," + times.format("wavs/2.wav")))
+    assert (row.audio.start, row.audio.end) == pytest.approx((0.1, 0.15))
 
 
 def test_a_row_overrides_the_language_of_its_corpus(tmp_path):

@@ -49,7 +49,7 @@ def remove_partial_files(folder: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")  # A path may be any bytes.
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -1,5 +1,6 @@
 """An open audio file, by libsndfile or, for M4A and WebM, by PyAV."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any, BinaryIO, Protocol
 import numpy as np
 import soundfile
 
-from vocable.audio_files.headers import mended
+from vocable.audio_files.headers import is_chained, mended
 from vocable.errors import VocableError, import_extra
 
 BLOCK_FRAMES = 1 << 16
@@ -38,6 +39,8 @@ def decoding(file: BinaryIO, name: str) -> Iterator[Decoder]:
     damaged += " Give a WAV, FLAC, MP3, Ogg, Opus, SPHERE, M4A or WebM file."
     if head.startswith(b"NIST") and b"shorten" in head:
         raise VocableError(f"The SPHERE file {name} is compressed with Shorten. Convert it with sph2pipe.")
+    if head.startswith(b"OggS") and is_chained(file):
+        raise VocableError(f"The Ogg file {name} has several streams, as if files were joined. Convert it to one.")
     if container := "mov" if head[4:8] == b"ftyp" else "matroska" if head[:4] == b"\x1a\x45\xdf\xa3" else None:
         av = import_extra("av", "media", f"The M4A or WebM file {name}")
         try:
@@ -51,7 +54,7 @@ def decoding(file: BinaryIO, name: str) -> Iterator[Decoder]:
         return
     try:
         # By its name, libsndfile reads a file without calling back into Python.
-        with _SoundFile(mended(file) or getattr(file, "name", file)) as opened:
+        with _SoundFile(mended(file) or (os.fsencode(file.name) if hasattr(file, "name") else file)) as opened:
             yield opened
     except (soundfile.SoundFileError, TypeError, ValueError) as error:
         raise VocableError(damaged) from error

@@ -1,9 +1,12 @@
 """Headers that understate a file's length, which libsndfile would believe, and so lose the end of the sound."""
 
 import io
+import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
+from pathlib import Path
 from typing import BinaryIO
 
 _CHUNK = re.compile(rb"[ -~]{4}")
@@ -20,10 +23,33 @@ _OPENING_BYTES = 1 << 16
 
 def mended(file: BinaryIO) -> BinaryIO | None:
     """A copy of a WAV or MP3 file with its true length in the header, if the file's own falls short."""
+    if hasattr(file, "name"):
+        status = os.fstat(file.fileno())
+        data = _mended_file(file.name, status.st_ino, status.st_size, status.st_mtime_ns)
+    else:
+        data = _mended(file)
+    return None if data is None else io.BytesIO(data)
+
+
+def is_chained(file: BinaryIO) -> bool:
+    """Whether an Ogg file ends in another stream than it began with. libsndfile would read only the first."""
+    serial, _ = file.read(18)[14:], file.seek(max(0, file.seek(0, io.SEEK_END) - _OPENING_BYTES))
+    last = re.findall(rb"OggS\0[\0-\7].{8}(.{4})", file.read(), re.DOTALL)
+    file.seek(0)
+    return bool(last) and serial != last[-1]
+
+
+@lru_cache(2)  # for the many stretches of one recording
+def _mended_file(name: str, *version: int) -> bytes | None:
+    with Path(name).open("rb") as file:
+        return _mended(file)
+
+
+def _mended(file: BinaryIO) -> bytes | None:
     size, _, head = file.seek(0, io.SEEK_END), file.seek(0), file.read(12)
     data = _wav(file, size) if head[:4] == b"RIFF" and head[8:] == b"WAVE" else _mp3(file, size, head)
     file.seek(0)
-    return None if data is None else io.BytesIO(data)
+    return data
 
 
 def _wav(file: BinaryIO, size: int) -> bytes | None:

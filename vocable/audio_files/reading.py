@@ -113,6 +113,9 @@ class Source:
                 break
         if (first and not count) or (wanted and wanted - count > _OVERSHOOT_SECONDS * rate):
             raise VocableError(f"{self} ends before {self.end or self.start:g} s. Give times in seconds, within it.")
+        # Only Ogg's length is both exact and taken from the file's end, so only there does a shortfall mean a hole.
+        if decoder.subtype in ("VORBIS", "OPUS") and count < min(known, default=0) - rate // 10:
+            raise VocableError(f"The audio file {self} is damaged: a part of it cannot be decoded. Restore it.")
         if not count:
             raise VocableError(f"The audio file {self} is empty. Give a recording with at least one sample.")
         frames = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)

@@ -15,7 +15,7 @@ from vocable.data.survey import describe_corpus, survey
 from vocable.files import PathLike
 
 _WEIGHTS = (".safetensors", ".th", ".pt")
-_NOT_CORPORA = ("store.json", "model.json", "config.json", "config.yaml", "model.pt")
+_NOT_CORPORA = ("store.json", "model.json", "config.json", ".vocable-run", "model.pt", "PAST.th")
 
 
 def info(target: PathLike | None = None, language: str | None = None) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def info(target: PathLike | None = None, language: str | None = None) -> dict[st
 
 def _is_corpus(path: Path) -> bool:
     if path.is_dir():
-        return not any(file.name in _NOT_CORPORA or file.suffix.lower() in _WEIGHTS for file in path.iterdir())
+        return not any((path / name).exists() for name in _NOT_CORPORA)
     return (path.is_file() and path.suffix.lower() not in _WEIGHTS) or is_pattern(path)
 
 

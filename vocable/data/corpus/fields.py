@@ -91,6 +91,8 @@ def as_utterance(row: Fields, language: str | None, where: str) -> Utterance:
 def string(row: Mapping[str, Any], key: str) -> str | None:
     if (value := row.get(key)) is None:
         return None
+    if isinstance(value, float) and value.is_integer() and key in ("id", "speaker"):  # as from a column with gaps
+        value = int(value)
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise VocableError(f"'{key}' must be text. Put it in quotes.")
     if len(text := str(value)) > MAX_TEXT_CHARACTERS:

@@ -6,6 +6,7 @@ from typing import Any
 
 from vocable.audio_files.reading import Source
 from vocable.data.corpus.fields import Entry, Fields, attempt, seconds, stretch
+from vocable.data.corpus.ledger import Ledger
 from vocable.data.corpus.paths import command_source, locate
 from vocable.errors import VocableError
 
@@ -16,11 +17,16 @@ def is_lhotse(row: dict[str, Any]) -> bool:
     return "audio" not in row and (str(row.get("type")).endswith("Cut") or "sources" in row)
 
 
-def cut_entries(where: str, cut: dict[str, Any], folder: Path) -> Iterator[Entry]:
+def cut_entries(where: str, cut: dict[str, Any], folder: Path, seen: Ledger) -> Iterator[Entry]:
+    """A supervision that reaches into several cuts is in each of them, and is given once."""
     whole = [{"id": cut.get("id"), "start": 0, "duration": cut.get("duration")}]
     given = cut.get("supervisions")
     for supervision in given if given and isinstance(given, list) else whole:
-        yield where, attempt(_fields, cut, supervision, folder)
+        row = attempt(_fields, cut, supervision, folder)
+        if isinstance(row, VocableError) or seen.add(
+            ascii((row["id"], str(row["audio"]), round(row["audio"].start, 2))), ""
+        ):
+            yield where, row
 
 
 def _fields(cut: dict[str, Any], supervision: Any, folder: Path) -> Fields:

@@ -1,9 +1,11 @@
 """Lists of recordings: JSON Lines, and tables with or without a header."""
 
+import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from vocable.audio_files.reading import Source
 from vocable.data.corpus import lhotse
 from vocable.data.corpus.fields import (
     KNOWN,
+    MAX_TEXT_CHARACTERS,
     Entry,
     Fields,
     attempt,
@@ -22,6 +25,7 @@ from vocable.data.corpus.fields import (
     stretch,
     string,
 )
+from vocable.data.corpus.ledger import Ledger
 from vocable.data.corpus.paths import is_audio, locate
 from vocable.data.corpus.trees import read_marks
 from vocable.data.tables import SEPARATORS, TITLE_LINES, Line, Table, find_header, read_lines, split_cells
@@ -34,22 +38,29 @@ _TIMES = ("offset", "duration", "start", "end")
 _SAME_SECONDS = 0.25
 
 
+class NoList(VocableError):
+    """A text file that lists no recordings."""
+
+
 def read_list(path: Path, prefix: str = "") -> Iterator[Entry]:
     """`prefix` goes before the ids that are made from paths."""
     opening, listed = [*islice(read_lines(path), TITLE_LINES)], Listed(path.parent, prefix)
     first = next((line.strip() for _, line in opening if line.strip()), "")
-    if not first or first.startswith(("{", "[")) or path.name.lower().removesuffix(".gz").endswith(_JSON):
-        for number, line in read_lines(path):
-            if line.strip():
-                yield from _json_entries(f"{path}, line {number}", line, listed)
+    if re.match(r"$|\{|\[\s*(\{|$)", first) or path.name.lower().removesuffix(".gz").endswith(_JSON):
+        with Ledger() as seen:
+            for number, line in read_lines(path):
+                if line.strip():
+                    yield from _json_entries(f"{path}, line {number}", line, listed, seen)
         return
-    table = _headed(path, opening) or _headless(path, opening, listed)
+    restore = _restorer(opening)
+    opening = [*map(restore, opening)]
+    table = _headed(path, opening, listed) or _headless(path, opening, listed)
     column = table.names.index(min(_audio_names(table.names), key=KNOWN.__getitem__))
 
     def is_row(cells: list[str]) -> bool:
         return len(cells) > column and listed.names_audio(cells[column])
 
-    for number, row in table.rows(read_lines(path), is_row):
+    for number, row in table.rows(map(restore, read_lines(path)), is_row):
         if not isinstance(row, VocableError):
             row = known_fields(row)
             if table.separator == ";":  # Spreadsheets choose it because the comma marks decimals.
@@ -83,7 +94,7 @@ class Listed:
         if not (written := string(row, "audio")):
             raise VocableError("The row has no 'audio'. Give the recording's path, relative to the list.")
         source = row["audio"] = _stretch(Source(self.file(written)), row)
-        name = self._prefix + written.replace("\\", "/") + (f"@{source.start:g}" if source.start else "")
+        name = self._prefix + written.replace("\\", "/") + (f"@{source.start:.12g}" if source.start else "")
         row["id"] = string(row, "id") or name
         answer = string(row, "answer_audio")
         row["answer_audio"] = answer and Source(self.file(answer))
@@ -105,25 +116,26 @@ class Listed:
 
 def _stretch(source: Source, row: Fields) -> Source:
     start, end = 0.0, None
-    if "offset" in row:
-        start = seconds(row["offset"], "offset")
-        end = start + length if (length := seconds(row.get("duration", 0), "duration")) else None
-    elif "start" in row and "end" in row:
-        start, end = seconds(row["start"], "start"), seconds(row["end"], "end")
+    if "offset" in row or ("start" in row and ("end" in row or "duration" in row)):
+        start = seconds(row["offset"], "offset") if "offset" in row else seconds(row["start"], "start")
+        if "end" in row and not ("offset" in row and "duration" in row):
+            end = seconds(row["end"], "end")
+        elif length := seconds(row.get("duration", 0), "duration"):
+            end = start + length
         # Lists of clips that are cut already also note where each came from.
-        if abs(source.seconds() - (end - start)) < _SAME_SECONDS:
+        if "offset" not in row and end and abs(source.seconds() - (end - start)) < _SAME_SECONDS:
             start, end = 0.0, None
     elif "longest" in row and 0 < (length := seconds(row["longest"], "duration")) < source.seconds() - _SAME_SECONDS:
         end = length
     return stretch(source, start, end, row.get("audio_channel"))
 
 
-def _json_entries(where: str, line: str, listed: Listed) -> Iterator[Entry]:
+def _json_entries(where: str, line: str, listed: Listed, seen: Ledger) -> Iterator[Entry]:
     row: Any = attempt(json_object, line)
     if isinstance(row, VocableError):
         yield where, row
     elif lhotse.is_lhotse(row):
-        yield from lhotse.cut_entries(where, row, listed.folder)
+        yield from lhotse.cut_entries(where, row, listed.folder, seen)
     else:
         fields = known_fields(row)
         if "audio_filepath" in row and "duration" in fields:  # NeMo reads only that long, even without an offset.
@@ -135,13 +147,38 @@ def _audio_names(names: Sequence[str]) -> list[str]:
     return [name for name in names if KNOWN.get(name, ("",))[0] == "audio"]
 
 
-def _headed(path: Path, opening: Sequence[Line]) -> Table | None:
+def _restorer(opening: Sequence[Line]) -> Callable[[Line], Line]:
+    """A spreadsheet cuts a list of `|` at its commas, and saves the pieces as rows that are padded to one width."""
+
+    def cells(text: str, separator: str) -> list[str]:
+        return next(csv.reader([text[:MAX_TEXT_CHARACTERS]], delimiter=separator), [])
+
+    def restore(line: Line, separator: str) -> Line:
+        whole = len(line[1]) <= MAX_TEXT_CHARACTERS
+        return (line[0], separator.join(cells(line[1], separator)).rstrip(separator)) if whole else line
+
+    for separator in ",;":
+        rows = [cells(text, separator) for _, text in opening if text.strip()]
+        padded = len({*map(len, rows)}) == 1 and any(not row[-1] for row in rows)
+        if padded and 2 * sum("|" in row[0] for row in rows) > len(rows):
+            return partial(restore, separator=separator)
+    return lambda line: line
+
+
+def _headed(path: Path, opening: Sequence[Line], listed: Listed) -> Table | None:
+    def starts_with_audio(line: Line) -> bool:
+        return any(listed.names_audio(split_cells(line[1], separator)[0]) for separator in SEPARATORS)
+
     def fits(names: list[str]) -> bool:
         return bool(_audio_names(names)) and not any(map(is_audio, names))
 
-    # A title may be a word such as "Audio", so a line with more of our headings goes first.
-    table = find_header(opening, lambda names: fits(names) and sum(name in KNOWN for name in names) > 1)
-    if not (table := table or find_header(opening, fits)):
+    top = [*takewhile(lambda line: not starts_with_audio(line), opening)]
+    table = find_header(top, lambda names: fits(names) and sum(name in KNOWN for name in names) > 1)
+    if not table and (table := find_header(top, fits)) and sum(map(bool, table.names)) == 1:
+        below = (line.strip(SEPARATORS + ' "') for _, line in opening[table.last_header_line :])
+        if not listed.names_audio(next(filter(None, below), "")):  # The word "Audio" was a title.
+            return None
+    if not table:
         return None
     if twice := [name for name in table.names if name in KNOWN and table.names.count(name) > 1]:
         raise VocableError(f"{path}, line {table.last_header_line} has the column '{twice[0]}' twice. Rename one.")
@@ -155,7 +192,7 @@ def _headless(path: Path, opening: Sequence[Line], listed: Listed) -> Table:
         if any(len(cells) > 1 for cells in named) or (named and separator == SEPARATORS[-1]):
             titles = next(number for number, cells in rows if any(cells[1:]) or listed.names_audio(cells[0])) - 1
             return Table(separator, _guess_names(path, named, separator), titles, quotes=separator in ",;")
-    raise VocableError(
+    raise NoList(
         f"{path} has no header with the column 'audio', and no line that starts with a recording. Add one, "
         "such as audio,text."
     )
@@ -166,12 +203,12 @@ def _guess_names(path: Path, rows: list[list[str]], separator: str) -> list[str]
     if width < 3:
         return ["audio", "text"]
     if width == 3:
-        pairs = [cells[1:3] for cells in rows if len(cells) > 2]
-        if 2 * sum(not second or token_set_ratio(first, second) > 60 for first, second in pairs) > len(rows):
+        pairs = [cells[1:3] for cells in rows if len(cells) > 2 and cells[2]]
+        if 2 * sum(token_set_ratio(*pair) > 60 for pair in pairs) > len(pairs):
             return ["audio", "transcript", "text"]  # LJSpeech: as written, and with its numbers spelled out
-        for names, column in ((["audio", "speaker", "text"], 0), (["audio", "text", "speaker"], 1)):
-            if len(pairs) == len(rows) and all(pair[column].isdigit() and " " in pair[1 - column] for pair in pairs):
-                return names
+        first, second = (all(re.fullmatch(r"\d*", pair[column]) for pair in pairs) for column in (0, 1))
+        if first != second:
+            return ["audio", "speaker", "text"] if first else ["audio", "text", "speaker"]
     raise VocableError(
         f"{path} has rows of {width} cells and no header. Add one, such as "
         f"{separator.join(['audio', 'speaker', 'text'])!r}, or put quotes around any cell that holds {separator!r}."

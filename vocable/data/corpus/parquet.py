@@ -23,19 +23,27 @@ def read_parquet(path: Path, prefix: str) -> Iterator[Entry]:
     with _opened(path) as file:
         schema, made, number = file.schema_arrow, path.stat().st_mtime_ns, 0
         audio, classes = _embedded(schema), _classes(schema)
-        columns = [name for name in schema.names if heading(name) in KNOWN and name != audio]
+        columns = [name for name in schema.names if heading(name) in (*KNOWN, "json") and name != audio]
+        if audio and "id" in columns and len(file.read(["id"])["id"].unique()) < file.metadata.num_rows:
+            columns.remove("id")  # It numbers something else, such as the sentences that several speakers read.
         for group in range(file.num_row_groups):
             batches = file.iter_batches(1024, [group], columns) if columns else ()
             rows = (row for batch in batches for row in batch.to_pylist())
             for place in range(file.metadata.row_group(group).num_rows):
                 number += 1
                 row: dict[str, Any] = next(rows, {})
+                row = row["json"] | row if isinstance(row.get("json"), dict) else row  # It was a WebDataset.
                 row = known_fields(row | {key: own.get(row[key]) for key, own in classes.items() if key in row})
                 if audio:
                     contents = partial(_contents, listed, (path, made, audio, group), place)
                     source = Source(path, member=f"row {number}", contents=contents)
                     row = {"id": f"{prefix}{path.stem}/{number}"} | row | {"audio": source, "answer_audio": None}
                 yield f"{path}, row {number}", row if audio else attempt(listed.fields, row)
+
+
+def lists_paths(path: Path) -> bool:
+    with _opened(path) as file:
+        return not _embedded(file.schema_arrow)
 
 
 @contextmanager

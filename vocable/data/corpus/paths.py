@@ -17,8 +17,8 @@ _CONVERSIONS = re.compile(
     r"cat FILE"
     r"|flac( -[cds]+| --(stdout|decode|silent))+ FILE"
     r"|sph2pipe( -f (wav|rif)| -p| -c (?P<channel>[12]))* FILE"
-    r"|sox( -t \w+)? FILE( -[trb] \w+| -c 1| -e signed(-integer)?)* -"
-    r"|ffmpeg( -nostdin| -(v|loglevel) \w+)* -i FILE( -ar \d+| -ac 1| -acodec pcm_s16le| -f wav)* (-|pipe:1)"
+    r"|sox( -t \w+)? FILE( -[trb] \w+| -c 1| -e signed(-integer)?)* -( rate( -[hv])? \w+)?"
+    r"|ffmpeg( -y| -nostdin| -(v|loglevel) \w+)* -i FILE( -a[rb] \w+| -ac 1| -acodec pcm_s16le| -f wav)* (-|pipe:1)"
 )
 
 

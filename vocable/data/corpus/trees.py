@@ -1,7 +1,8 @@
 """The recordings of one folder, with the transcripts beside them: LibriSpeech, LibriTTS, TIMIT, or a file for each."""
 
 import re
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -20,9 +21,9 @@ _MARK = re.compile(r"\s*(?P<start>\d{1,12})\s+(?P<end>\d{1,12})\s+(?P<label>\S.*
 _LABEL_FIRST = re.compile(r'"?(?P<label>.)"{0,2},(?P<start>\d{1,12}),(?P<end>\d{1,12})\s*')
 
 
-def read_recordings(folder: Path, names: Sequence[str], prefix: str) -> Iterator[Entry]:
-    """`names` are those of the folder's files."""
-    beside = {name.lower(): name for name in names}
+def read_recordings(folder: Path, names: Sequence[str], prefix: str, only: Collection[str] = ()) -> Iterator[Entry]:
+    """`names` are those of the folder's files. All of its recordings are read, or `only` some."""
+    beside = {_folded(name): name for name in names}
     exact, chapter = {*names}, dict[str, tuple[str, str]]()
     for name in (name for name in names if name.lower().endswith(CHAPTERS)):
         for where, key, rest in read_keyed(folder / name):
@@ -32,7 +33,7 @@ def read_recordings(folder: Path, names: Sequence[str], prefix: str) -> Iterator
                 yield where, VocableError(f"The id '{key}' is also at {chapter[key][0]}. Rename or delete one.")
 
     def find(stem: str, *suffixes: str) -> Path | None:
-        found = (stem + s if stem + s in exact else beside.get((stem + s).lower()) for s in suffixes)
+        found = (stem + s if stem + s in exact else beside.get(_folded(stem + s)) for s in suffixes)
         return next((folder / name for name in found if name), None)
 
     def fields(name: str, stem: str, listed: tuple[str, str] | None) -> Fields:
@@ -46,14 +47,17 @@ def read_recordings(folder: Path, names: Sequence[str], prefix: str) -> Iterator
             row |= _timit(folder.resolve().name, stem, timed["label"], words, phones)
         return row
 
-    for name in filter(is_audio, names):
+    for name in filter(is_audio, sorted(only) or names):
         stem = name.rpartition(".")[0]
-        if not (is_audio(stem) and stem in exact):  # One edition of TIMIT has each SA1.WAV again as SA1.WAV.wav.
+        if not (
+            is_audio(stem) and stem in (only or exact)
+        ):  # One edition of TIMIT has each SA1.WAV again as SA1.WAV.wav.
             stem = stem.rpartition(".")[0] if is_audio(stem) else stem
             listed = chapter.pop(stem, None)
             yield listed[0] if listed else str(folder / name), attempt(fields, name, stem, listed)
     for key, (where, _) in chapter.items():
-        if ".trans.tsv, line" not in where.lower():  # LibriTTS lists a few sentences that it has no audio of.
+        # LibriTTS lists a few sentences that it has no audio of.
+        if not only and ".trans.tsv, line" not in where.lower():
             yield where, VocableError(f"There is no recording of '{key}' in {folder}. Restore it, or delete the line.")
 
 
@@ -68,6 +72,10 @@ def read_marks(path: Path, rate: int, label_first: bool = False) -> list[Timed]:
             form = "character,start,end" if label_first else "start end label"
             raise VocableError(f"{path}, line {number} is not '{form}', with its times in samples.")
     return marks
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).lower()
 
 
 def _timit(speaker: str, sentence: str, text: str, words: Path | None, phones: Path | None) -> Fields:

@@ -52,7 +52,8 @@ def _fields(path: Path, tar: tarfile.TarFile, members: Iterator[tarfile.TarInfo]
         return tar.extractfile(member).read()  # type: ignore[union-attr]
 
     row: Fields = {}
-    texts, sources = {}, []
+    texts: Fields = {}
+    sources = []
     for member in members:
         kind = member.name[len(_key(member)) :].lower()
         if is_audio(kind):
@@ -62,7 +63,7 @@ def _fields(path: Path, tar: tarfile.TarFile, members: Iterator[tarfile.TarInfo]
             sources.append(Source(path, member=member.name, contents=contents))
         elif kind.endswith(".json"):
             row |= known_fields(json_object(read(member, MAX_LINE_CHARACTERS)))
-        elif kind in (".txt", ".text", ".normalized.txt"):
+        elif kind.endswith((".txt", ".text")) and (not texts or "normalized" in kind):
             texts["text"] = read(member, MAX_LINE_CHARACTERS).decode("utf-8-sig", "surrogateescape")
     if len(sources) != 1:
         raise VocableError(f"The sample has {len(sources)} recordings. If this is not a WebDataset, unpack it.")

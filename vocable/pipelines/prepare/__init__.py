@@ -131,7 +131,13 @@ def build_store(data: Path, out: Path, how: Preparation, check: Callable[[Index]
     store = Store(out)
     if ranks.is_first and (left_out := store.left_out):
         hours, listed = sum(row.seconds for row in left_out) / 3600, "\n".join(map(str, left_out[:_LISTED_ROWS]))
-        log.warning("%s\nLeft out: %d clips, %.3g hours. %s lists them.", listed, len(left_out), hours, out / LEFT_OUT)
+        log.warning(
+            "%s\nClips left out: %d, with %.3g hours. They are listed in %s.",
+            listed,
+            len(left_out),
+            hours,
+            out / LEFT_OUT,
+        )
     return store
 
 

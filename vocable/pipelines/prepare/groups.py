@@ -1,5 +1,6 @@
 """Which rows make up each shard, and the name that says whether a finished shard still holds."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -59,7 +60,7 @@ class Namer:
         for row in filter(lambda row: row.answers, good):
             spoken = how.spoken_answer(row)
             rows.append((row.id, row.answers, spoken and (spoken.words, self._hash(spoken))))
-        rows += [(place, row.reason) for place, row in enumerate(group) if isinstance(row, BadRow)]
+        rows += [(place, re.sub(r"\S*/", "", row.reason)) for place, row in enumerate(group) if isinstance(row, BadRow)]
         return f"{stable_hash(how.tokenizer.fingerprint, how.options, rows):016x}"
 
     def _hash(self, row: Utterance) -> object:
