@@ -32,5 +32,5 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise Unavailable(
-            f"{purpose} needs the '{extra}' extra. In Vocable's folder, run: pip install '.[{extra}]'"
+            f"{purpose} needs the '{extra}' extra. Add it to what you installed, as in: pip install '.[{extra}]'"
         ) from error
