@@ -230,7 +230,7 @@ def test_a_taste_trains_on_s3_units(smallest, row, tmp_path):
     vocable.export(tmp_path / "run", tmp_path / "shared")
     taste = vocable.load_tokenizer(tmp_path / "shared", "cpu")
     tokens = taste.encode(row["audio"], TEXT)
-    torch.testing.assert_close(tokens.speaker, own.speaker)
+    torch.testing.assert_close(tokens.speaker, units.encode(row["audio"]).speaker)
     assert taste.decode(tokens).sample_rate == 22050
     with pytest.raises(VocableError, match="carry no voice"):
         vocable.train("tiny", store.folder, tmp_path / "frames", overrides={"tokenizer": units.name}, device="cpu")
