@@ -103,8 +103,7 @@ def test_rows_that_cannot_teach_answers_are_named(pairs, manifest, train_toy, tm
     with pytest.raises(VocableError, match=r"clip-0-0.*no answer"):
         train_toy(tmp_path / "run", QA)
     unwritten = write_manifest(tmp_path / "m.jsonl", [{"audio": "a.wav", "answer_audio": "b.wav"}])
-    with pytest.raises(VocableError, match=r"line 1.*no 'answer'"):
-        vocable.info(unwritten)
+    assert "line 1: The row has 'answer_audio' but no 'answer'" in vocable.info(unwritten)["bad_rows"][0]
 
 
 @pytest.mark.parametrize("head", ["flow", "gaussian", "codes"])

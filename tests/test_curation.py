@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from corpus import RATE, hum, make_corpus, read_rows, write_manifest
+from corpus import RATE, hum, make_corpus, read_rows, train_taste, write_manifest
 
 import vocable
 from vocable import Audio, VocableError
@@ -97,3 +97,9 @@ def test_a_held_out_share_leaves_out_twins_of_training_clips(train_toy, manifest
     twins = [row | {"id": str(number), "audio": str(manifest.parent / row["audio"])} for number in range(20)]
     result = train_toy(tmp_path / "run", data=write_manifest(tmp_path / "m.jsonl", twins))
     assert result["utterances"] < 20 and "valid_loss" not in result
+
+
+def test_a_taste_trains_on_a_store_that_left_rows_out(spoken, toy_store, tmp_path):
+    data = write_manifest(tmp_path / "m.jsonl", [*read_rows(spoken)[:2], {"audio": "gone.wav"}])
+    store = vocable.prepare(data, toy_store.index.tokenizer, tmp_path / "store", skip_bad=True, device="cpu")
+    assert train_taste(store.folder, tmp_path / "run")["utterances"] == 2

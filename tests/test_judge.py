@@ -72,16 +72,18 @@ def test_a_batch_is_heard_as_its_clips_are_alone(judge, clips, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_whisper_writes_what_transformers_generates(clips):
-    whisper, waves = (
-        Whisper("openai/whisper-tiny", "judge", torch.device("cpu")),
-        [each.mono(16000) for each in clips[0]],
-    )
+def test_whisper_hears_and_writes_as_transformers_does(clips):
+    """Eight clips take the fused encoder, and a long text outlasts the decoder's direct attention."""
+    whisper = Whisper("openai/whisper-tiny", "judge", torch.device("cpu"))
+    waves = [each.mono(16000) for each in clips[0]]
+    waves.append(torch.cat([*waves, waves[0][:20000], waves[1][9000:], waves[0][9000:]]))
     with torch.no_grad():
-        heard = whisper.encode(waves)
+        mel = whisper.extractor([wave.numpy() for wave in waves], sampling_rate=16000, return_tensors="pt")
+        heard = whisper.model.model.encoder(mel.input_features).last_hidden_state
+        torch.testing.assert_close(whisper.encode([*waves, *waves, *waves[:2]])[:3], heard, atol=5e-3, rtol=1e-3)
         ids = whisper.model.generate(encoder_outputs=BaseModelOutput(heard), language="en", num_beams=1)
         expected = whisper.tokenizer.batch_decode(ids, skip_special_tokens=True)
-        assert whisper.write(heard, [30, 30], "en") == [text.strip() for text in expected]
+        assert ids.shape[1] > 32 and whisper.write(heard, [30] * 3, "en") == [text.strip() for text in expected]
 
 
 def test_a_long_clip_is_heard_to_its_end(judge, clips):

@@ -23,7 +23,7 @@ from corpus import RATE, hum
 
 import vocable
 from vocable import Audio, VocableError
-from vocable.audio import Recording
+from vocable.audio_files.reading import Source
 from vocable.data.augment import stretched
 from vocable.pipelines.model.results import Speech
 from vocable.serve import Limits, Served, Server
@@ -85,7 +85,7 @@ def file_of(samples, rate=RATE, kind="WAV", subtype=None):
 def sound_of(data, kind="wav"):
     if kind == "pcm":
         return Audio(np.frombuffer(data, "<i2") / 32768, 24000)
-    return Recording.read(io.BytesIO(data), kind, len(data)).audio
+    return Audio.load(Source(Path(kind), contents=lambda: data))
 
 
 def assert_same_sound(sound, expected):

@@ -14,7 +14,7 @@ from vocable.layers.varlen import attention_kernel
 from vocable.tokenizers import NAMES
 
 _EXTRAS = {"phones": "phonemizer", "demo": "piper", "media": "av", "parquet": "pyarrow", "eval": "pesq"}
-_EXTRAS |= {"deepspeed": "deepspeed", "flash": "flash_attn"}
+_EXTRAS |= {"taste": "onnxruntime", "deepspeed": "deepspeed", "flash": "flash_attn"}
 
 
 def installation() -> dict[str, Any]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from vocable.audio import Audio
 from vocable.data.augment import AugmentConfig
 from vocable.data.example import Example
+from vocable.data.left_out import BAD
 from vocable.data.sampling import Pick, Sampler, Subset, one_pass
 from vocable.data.store import Store
 from vocable.errors import VocableError
@@ -22,7 +24,7 @@ from vocable.noise import keyed, seeded
 from vocable.pipelines.config import TasteRunConfig
 from vocable.pipelines.lm_examples import SURVEY
 from vocable.pipelines.lm_start import learn_vocabulary
-from vocable.pipelines.prepare import Preparation, build_store
+from vocable.pipelines.prepare import Curation, Preparation, build_store
 from vocable.pipelines.run_data import RunData
 from vocable.pretrained.listening import WINDOW_SECONDS
 from vocable.progress import log
@@ -87,12 +89,17 @@ class TasteStart:
     def _features(self, units: Store, out: Path, ranks: Ranks) -> Store:
         """The same examples, heard by Whisper. Words are timed as they will be in use: by the aligner."""
         config, index = self._config, units.index
-        augment = AugmentConfig(**{key: value for key, value in index.options.items() if key in vars(AugmentConfig())})
+        augment, curation = _among(index.options, AugmentConfig), _among(index.options, Curation)
         how = Preparation(self._listener, config.language, True, config.data.aligner, augment, realign=True)
+        how = replace(how, curation=curation, skip_bad=any(row.cause == BAD for row in units.left_out))
         features = build_store(Path(index.source), out, how, lambda _: None, ranks)
         if not (np.array_equal(features.keys, units.keys) and np.array_equal(features.seconds, units.seconds)):
             raise VocableError(f"{index.source} has changed since {units.folder} was made. Prepare that again.")
         return features
+
+
+def _among[T](options: Mapping[str, Any], kind: type[T]) -> T:
+    return kind(**{key: value for key, value in options.items() if key in vars(kind())})
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from vocable.errors import VocableError
 from vocable.hub import fetching
 from vocable.layers.linear import Linear, linear
 from vocable.pretrained.loading import load_model
-from vocable.pretrained.whisper_layers import Decoder
+from vocable.pretrained.whisper_layers import Decoder, embed_mel, encode
 from vocable.text import base_language, is_spaced
 
 DEFAULT_WHISPER = "openai/whisper-base"
@@ -78,7 +78,8 @@ class Whisper:
         """The encoder's output [clips, 1500, width] for `waves` of at most 30 s, padded as in Whisper's training."""
         clips = [wave.numpy() for wave in waves]
         features = self.extractor(clips, sampling_rate=self.sample_rate, return_tensors="pt").input_features
-        return self.model.model.encoder(features.to(self.device)).last_hidden_state
+        encoder = self.model.model.encoder
+        return encoder.layer_norm(encode(encoder.layers, embed_mel(encoder, features.to(self.device))))
 
     def write(self, heard: Tensor, seconds: Sequence[float], language: str) -> list[str]:
         """The greedy text of each row of the encoder's output. Each has its own limit, and leaves when it ends."""

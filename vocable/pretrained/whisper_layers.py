@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vocable.layers.linear import cpu_inference
 
-_FUSED_WIDTH = 1024  # A narrower encoder would not win back the second that loading the kernels takes.
+_FUSED_WORK = 1024**2  # clips times the width squared. Less would not win back the second of loading the kernels.
 
 
 def attend(
@@ -29,9 +29,15 @@ def feed_forward(layer: Any, x: Tensor) -> Tensor:
     return x + layer.fc2(F.gelu(layer.fc1(layer.final_layer_norm(x))))
 
 
+def embed_mel(encoder: Any, mel: Tensor) -> Tensor:
+    """[batch, bins, frames] to the input of the encoder's first layer."""
+    x = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel)))).mT
+    return x + encoder.embed_positions.weight[: x.shape[1]]
+
+
 def encode(layers: Sequence[Any], x: Tensor) -> Tensor:
     """[batch, time, width] through some of the encoder's layers."""
-    if x.shape[2] < _FUSED_WIDTH or not cpu_inference(x):
+    if len(x) * x.shape[2] ** 2 < _FUSED_WORK or not cpu_inference(x):
         for layer in layers:
             x = feed_forward(layer, self_attend(layer, x, causal=False))
         return x
@@ -45,29 +51,54 @@ def encode(layers: Sequence[Any], x: Tensor) -> Tensor:
 
 
 class Decoder:
-    """Writing about `heard`, the encoder's output, an id at a time."""
+    """Writing about `heard`, the encoder's output, an id at a time.
+
+    Projecting all of `heard` to keys and values costs as much as attending to it directly for a head's width of ids.
+    Most sentences end before that, so it is put off until half of them are written.
+    """
 
     def __init__(self, decoder: Any, heard: Tensor) -> None:
-        self._decoder, self._length = decoder, 0
-        self._heard = [torch.stack(_keys(layer.encoder_attn, heard, heard)) for layer in decoder.layers]
-        self._written = [keys[:, :, :, :0] for keys in self._heard]
+        self._decoder, self._length, self._heard = decoder, 0, heard
+        self._projected: list[Tensor] = []
+        own = decoder.layers[0].self_attn
+        self._direct_ids = own.head_dim // 2
+        self._written = [heard.new_empty(2, len(heard), own.num_heads, 0, own.head_dim) for _ in decoder.layers]
 
     def step(self, ids: Tensor) -> Tensor:
         """The state [batch, width] after `ids` [batch, length], of which only the first call may give several."""
-        decoder, start = self._decoder, self._length
+        decoder, start, heard = self._decoder, self._length, self._heard
         self._length += ids.shape[1]
+        if self._length > self._direct_ids and not self._projected:
+            self._projected = [torch.stack(_keys(layer.encoder_attn, heard, heard)) for layer in decoder.layers]
         x = decoder.embed_tokens(ids) + decoder.embed_positions.weight[start : self._length]
         for number, layer in enumerate(decoder.layers):
             normed = layer.self_attn_layer_norm(x)
             own = torch.cat([self._written[number], torch.stack(_keys(layer.self_attn, normed, normed))], 3)
             x, self._written[number] = x + _attend(layer.self_attn, normed, own[0], own[1], causal=not start), own
-            x = feed_forward(
-                layer, x + _attend(layer.encoder_attn, layer.encoder_attn_layer_norm(x), *self._heard[number])
-            )
+            normed = layer.encoder_attn_layer_norm(x)
+            if self._projected:
+                x = x + _attend(layer.encoder_attn, normed, *self._projected[number])
+            else:
+                x = x + _attend_directly(layer.encoder_attn, normed, heard)
+            x = feed_forward(layer, x)
         return decoder.layer_norm(x[:, -1])
 
     def keep(self, rows: Tensor) -> None:
-        self._heard, self._written = ([keys[:, rows] for keys in each] for each in (self._heard, self._written))
+        self._heard = self._heard[rows]
+        self._projected, self._written = ([keys[:, rows] for keys in each] for each in (self._projected, self._written))
+
+
+def _attend_directly(attention: Any, x: Tensor, heard: Tensor) -> Tensor:
+    """The keys' matrix goes on the queries, and the values' on the result. Whisper's keys have no bias."""
+    query = _heads(attention, attention.q_proj, x)
+    keys, values = (
+        each.weight.to(x.dtype).unflatten(0, (attention.num_heads, -1)) for each in (attention.k_proj, attention.v_proj)
+    )
+    wide = torch.einsum("bhld,hdw->bhlw", query, keys)
+    shared = heard[:, None]  # by all heads, whose queries then go as one head's
+    mixed = F.scaled_dot_product_attention(wide.flatten(1, 2)[:, None], shared, shared, scale=attention.head_dim**-0.5)
+    mixed = mixed.reshape(wide.shape)
+    return attention.out_proj(torch.einsum("bhlw,hdw->blhd", mixed, values).flatten(2) + attention.v_proj.bias)
 
 
 def _keys(attention: Any, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,7 @@ from vocable.ranks import Ranks, join_ranks
 from vocable.settings import parse
 from vocable.tokenizers import Tokenizer, load_tokenizer
 
-__all__ = ["Preparation", "build_store", "prepare"]
+__all__ = ["Curation", "Preparation", "build_store", "prepare"]
 
 RECOGNISER = "openai/whisper-small"
 _SHORTEST_SPLIT = 4  # seconds

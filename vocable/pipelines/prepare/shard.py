@@ -102,7 +102,7 @@ class _Stages:
         self.left_out.append(LeftOut(row.where, row.id, cause, reason, audio.seconds if audio else 0))
 
     def _read(self, rows: list[Utterance], advance: Callable[[int], object]) -> Iterator[_Clip]:
-        rate, splits = self.how.tokenizer.spec.sample_rate, self.how.curation.split
+        rate, splits = self.how.tokenizer.listening_rate, self.how.curation.split
 
         def load(row: Utterance) -> _Clip:
             audio = Audio.load(row.audio)

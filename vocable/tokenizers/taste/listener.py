@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from transformers import WhisperForCausalLM
 
@@ -12,7 +11,7 @@ from vocable.layers.modules import in_dtype_of
 from vocable.pretrained.listening import WINDOW_SECONDS, split_at_pauses
 from vocable.pretrained.loading import load_model
 from vocable.pretrained.whisper import Whisper
-from vocable.pretrained.whisper_layers import encode
+from vocable.pretrained.whisper_layers import embed_mel, encode
 from vocable.tokenizers.base import TokenizerSpec
 from vocable.tokenizers.checkpoints import fingerprint
 from vocable.tokenizers.frames import FrameTokenizer
@@ -82,8 +81,8 @@ class Listener(FrameTokenizer):
 
     def _states(self, mel: Tensor) -> tuple[Tensor, Tensor]:
         encoder: Any = self.model.model.encoder
-        x = F.gelu(encoder.conv2(F.gelu(encoder.conv1(in_dtype_of(encoder, mel.to(self.device)))))).mT
-        shallow = encode(encoder.layers[: self._shallow_layer], x + encoder.embed_positions.weight[: x.shape[1]])
+        x = embed_mel(encoder, in_dtype_of(encoder, mel.to(self.device)))
+        shallow = encode(encoder.layers[: self._shallow_layer], x)
         return encoder.layer_norm(encode(encoder.layers[self._shallow_layer :], shallow)), shallow
 
     def _encode_rows(self, wave: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
