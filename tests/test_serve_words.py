@@ -9,7 +9,7 @@ import pytest
 import soundfile
 from corpus import read_rows, train_taslm
 from playwright.sync_api import expect, sync_playwright
-from test_serve import (
+from server import (
     ANSWERS,
     CONTINUATIONS,
     assert_same_sound,

@@ -9,8 +9,8 @@ import pytest
 import torch
 from corpus import read_rows, train_taslm, train_taste, write_manifest
 from safetensors.torch import load_file, save_file
+from server import SPEECH, serving
 from taste_files import LLAMA, TOWER, Sizes, make_case, results, save_release, save_whisper
-from test_serve import SPEECH, serving
 from test_taslm import dictate
 from transformers import WhisperConfig
 from transformers.models.whisper.modeling_whisper import WhisperEncoderLayer

@@ -28,7 +28,7 @@ def fetching(role: str, name: str) -> Iterator[None]:
             why = f"{constants.ENDPOINT} cannot be reached" if cut_off else "the Hub is set to be offline"
             remedy = f"it has not been downloaded, and {why}. Run this once with a network"
         else:
-            remedy = str(error).strip().partition("\n")[0] + " Check the name and the network"
+            remedy = str(error).strip().partition("\n")[0].removesuffix(".") + ". Check the name and the network"
         raise Unavailable(f"Cannot load the {role} '{name}': {remedy}, or give a local folder.") from error
     finally:
         if cut_off:

@@ -44,6 +44,10 @@ class CorpusFacts:
     usual_seconds: float | None = None  # Half of the speech was in recordings at most this long.
     styles: list[str] = field(default_factory=list)  # the commonest descriptions of how to speak
 
+    def taught(self, config: ModelConfig) -> set[str]:
+        """The layouts that a model of `config` has learnt from it."""
+        return config.layouts.trained.keys() - self.untaught
+
 
 @dataclass(frozen=True)
 class Description:

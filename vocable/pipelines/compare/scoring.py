@@ -72,7 +72,7 @@ def _tasks(systems: Sequence[System], judges: Judges) -> list[str]:
 
 def score_systems(systems: Sequence[System], test: Path, folder: Path, judges: Judges, ranks: Ranks) -> list[Scored]:
     runs = {run: find_model(run) for system in systems for run in system.runs}
-    able = {run: tasks_of(saved.config.layouts.trained.keys() - saved.corpus.untaught) for run, saved in runs.items()}
+    able = {run: tasks_of(saved.corpus.taught(saved.config)) for run, saved in runs.items()}
     language = systems[0].language
 
     def model(run: str) -> dict[str, Evaluation]:

@@ -87,7 +87,7 @@ class Model(ABC):
     @property
     def layouts(self) -> set[str]:
         """Those that the model has learnt."""
-        return self.config.layouts.trained.keys() - self.corpus.untaught
+        return self.corpus.taught(self.config)
 
     @property
     def tasks(self) -> list[str]:
