@@ -19,16 +19,20 @@ from corpus import (
     write_manifest,
 )
 from holitok_files import save_holitok, small_holitok
+from huggingface_hub import constants
 from past_files import make_past
 
 import vocable
 from vocable.cli import main
+from vocable.hub import LONGEST_TIMEOUT
 from vocable.pipelines.evaluate import judges
 from vocable.plugins import allow_typed
 
 
 def pytest_configure(config):
     config.option.loadscopereorder = False
+    # As `fetching` does, for the tests that ask the Hub themselves.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT)
     if "PYTEST_XDIST_WORKER" in os.environ:  # Workers that share cores would spin, each waiting for its own threads.
         os.environ["OMP_NUM_THREADS"] = "1"
         torch.set_num_threads(1)

@@ -98,6 +98,7 @@ def make_corpus(folder, words=ENGLISH, clips=12, longest=3, separator=" ", timed
     for clip in range(clips):
         numbers = [clip % len(words), *rng.integers(len(words), size=rng.integers(longest))]
         audio, times = hum(numbers, speaker=clip % 2)
+        audio.samples[0, :2] = torch.tensor([clip, seed]) / 32768  # Twins could not be held out from each other.
         audio.save(folder / f"{clip}.wav")
         row = {"id": f"clip-{seed}-{clip}", "audio": f"{clip}.wav", "speaker": f"speaker-{clip % 2}", **fields}
         row["text"] = separator.join(words[number] for number in numbers)

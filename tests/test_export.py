@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 import torch
 from corpus import make_backbone, train_micro
-from huggingface_hub import ModelCard
+from huggingface_hub import ModelCard, close_session
 
 import vocable
 from vocable import VocableError
 from vocable.pretrained.recogniser import Recogniser
+from vocable.tokenizers.checkpoints import fetch
 
 
 @pytest.mark.parametrize("kind", ["toy", "past", "holitok", "trained_past"])
@@ -47,6 +48,12 @@ def test_a_tokenizer_is_exported_without_its_run(trained_past, tmp_path):
     assert vocable.load_tokenizer(tmp_path, "cpu").fingerprint == trained_past.fingerprint
     with pytest.raises(VocableError, match="exists"):
         vocable.export(trained_past.name, tmp_path)
+
+
+def test_a_timeout_that_means_never_is_no_error(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 10**10)
+    close_session()  # Only a new connection overflows.
+    assert fetch("kyutai/mimi", "config.json").is_file()
 
 
 def test_without_a_network_downloaded_models_work_and_others_are_refused_with_no_retries():

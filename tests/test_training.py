@@ -114,10 +114,9 @@ def test_held_out_examples_are_never_trained_on_nor_lent_as_voices(mimi, tmp_pat
 
 
 def test_validation_text_stays_out_of_the_vocabulary(store, tmp_path, caplog):
-    valid = make_corpus(tmp_path, ("red", "quax"), clips=2, longest=1)
+    valid = make_corpus(tmp_path, ("red", "quax"), clips=2, longest=1, seed=1)
     assert train_micro(store.folder, tmp_path / "run", valid=valid)["valid_loss"] > 0
-    assert "Going without 'clip-0-1'" in caplog.text
-    assert "2 validation ids are also training ids" in caplog.text
+    assert "Going without 'clip-1-1'" in caplog.text
     with pytest.raises(VocableError, match="never had 'q'"):
         vocable.load(tmp_path / "run").speak("quax")
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from vocable.errors import Unavailable
 
-_PATIENCE_SECONDS = 5
+_PATIENCE_SECONDS = 10
+LONGEST_TIMEOUT = 1_000_000  # seconds. The HTTP library overflows past 24 days, which some set to mean "never".
 _RECHECK_SECONDS = 60
 
 
@@ -17,6 +18,7 @@ def fetching(role: str, name: str) -> Iterator[None]:
     """Wrap the calls that load the model `name`, a Hub id or a folder, to serve as `role`."""
     from huggingface_hub import constants  # Slow to import.
 
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT)
     # Without a network, the Hub's client would retry for half a minute a file, even for a model that it has.
     remote, asked = not Path(name).exists(), constants.HF_HUB_OFFLINE
     if cut_off := remote and not asked and not _reachable(constants.ENDPOINT, time.monotonic() // _RECHECK_SECONDS):
@@ -41,6 +43,6 @@ def _reachable(endpoint: str, period: float) -> bool:
 
     try:
         get_session().head(endpoint, timeout=_PATIENCE_SECONDS, follow_redirects=False)
-    except Exception:  # Its class depends on which HTTP library this version of the client has.
-        return False
+    except Exception as error:  # Its class depends on which HTTP library this version of the client has.
+        return type(error).__name__ == "ReadTimeout"  # A slow Hub is still there.
     return True
