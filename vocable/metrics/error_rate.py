@@ -13,7 +13,9 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from rapidfuzz.distance import Levenshtein
 from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 
+from vocable.errors import Unavailable
 from vocable.files import read_json
+from vocable.hub import fetching
 from vocable.text import base_language, is_spaced
 from vocable.text.numbers import spell_if_possible
 from vocable.text.signs import ENGLISH_SIGNS
@@ -84,9 +86,11 @@ def _normalise_english(text: str) -> str:
 @cache
 def _whisper_normaliser() -> Callable[[str], str]:
     try:
-        cached = try_to_load_from_cache(*_SPELLINGS)
-        spellings = read_json(Path(cached if isinstance(cached, str) else hf_hub_download(*_SPELLINGS)))
-    except OSError:
+        if not isinstance(path := try_to_load_from_cache(*_SPELLINGS), str):
+            with fetching("list of spellings", _SPELLINGS[0]):
+                path = hf_hub_download(*_SPELLINGS)
+        spellings = read_json(Path(path))
+    except Unavailable:
         logger.warning(f"Cannot fetch {'/'.join(_SPELLINGS)}, so British and American spellings count as errors.")
         spellings = {}
     normaliser = EnglishTextNormalizer(spellings)
