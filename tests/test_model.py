@@ -114,7 +114,7 @@ def test_evaluation_prompts_with_another_clip_of_the_speaker(model, manifest, mo
     monkeypatch.setattr(model, "voice", lambda recording, *_: recording)
     with pytest.raises(SystemExit):
         vocable.evaluate(model, manifest, "tts")
-    numbers = [int(voice.stem) for voice in asked]
+    numbers = [int(voice.path.stem) for voice in asked]
     assert len(numbers) == 12
     assert all(other != clip and other % 2 == clip % 2 for clip, other in enumerate(numbers))
 
