@@ -1,9 +1,8 @@
 """The list that a store keeps of what its corpus had and it has not."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import chain
 from pathlib import Path
 
 from vocable.data.tables import read_lines
@@ -26,13 +25,12 @@ class LeftOut:
         return f"{self.where}: {self.reason}"
 
 
-def write_left_out(folder: Path, rows: Iterable[LeftOut]) -> None:
-    rows = iter(rows)
-    if (first := next(rows, None)) is None:
+def write_left_out(folder: Path, rows: Sequence[LeftOut]) -> None:
+    if not rows:
         (folder / LEFT_OUT).unlink(missing_ok=True)
         return
     with atomic(folder / LEFT_OUT) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        file.writelines(json.dumps(asdict(row), ensure_ascii=False) + "\n" for row in chain([first], rows))
+        file.writelines(json.dumps(asdict(row), ensure_ascii=False) + "\n" for row in rows)
 
 
 def read_left_out(folder: Path) -> list[LeftOut]:

@@ -77,8 +77,7 @@ def load_data(
     if valid:
         stores["valid"] = held_out = open_store("valid", valid)
         training, validation = [Subset.whole(store) for store in corpora], [Subset.whole(held_out).originals]
-        shared = _shared(validation[0], training)
-        if len(shared) and not before:
+        if not before and len(shared := _shared(validation[0], training)):
             raise VocableError(
                 f"{len(shared)} of the {len(validation[0])} recordings in {valid} are also in the training data, such "
                 f"as '{held_out[shared[0]].id}'. Take them out of one, or leave out --valid to hold out a share."

@@ -58,7 +58,12 @@ class Match:
                 f"'{' '.join(self._words[start:stop])}' is not heard in '{shorten(self._heard_text, 120)}'."
             )
 
-    def words_before(self, letters: int) -> int:
+    def cuts(self, pieces: Sequence[str]) -> list[int]:
+        """Where each piece's words begin, and the last one's end, if what is heard came in those `pieces`."""
+        ends = accumulate(len(self.letters(text)) for text in pieces[:-1])
+        return [0, *map(self._words_before, ends), len(self._words)]
+
+    def _words_before(self, letters: int) -> int:
         """How many of the words lie within the first `letters` of what is heard."""
         place = max(
             (block.a + min(block.size, letters - block.b) for block in self._blocks if block.b <= letters), default=0

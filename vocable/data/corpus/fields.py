@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -61,6 +61,10 @@ def known_fields(row: Mapping[str, Any]) -> Fields:
 @lru_cache(1024)
 def _known(key: str) -> tuple[str, int] | None:
     return KNOWN.get(heading(key))
+
+
+def audio_columns(names: Iterable[str]) -> list[str]:
+    return [name for name in names if (own := _known(name)) and own[0] == "audio"]
 
 
 def json_object(text: str | bytes) -> dict[str, Any]:

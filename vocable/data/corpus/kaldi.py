@@ -8,7 +8,7 @@ from pathlib import Path
 from vocable.audio_files.reading import Source
 from vocable.data.corpus.fields import Entry, Fields, attempt, seconds, stretch
 from vocable.data.corpus.ledger import Ledger
-from vocable.data.corpus.paths import command_source, locate
+from vocable.data.corpus.paths import command_source, locate, recipe_folders
 from vocable.data.tables import read_lines
 from vocable.errors import VocableError
 
@@ -24,8 +24,7 @@ def read_keyed(path: Path) -> Iterator[tuple[str, str, str]]:
 
 
 def read_kaldi(folder: Path) -> Iterator[Entry]:
-    # Paths start from the recipe's folder, in which this one is usually data/NAME.
-    others, cut = [Path(), *folder.resolve().parents[:2]], (folder / "segments").is_file()
+    others, cut = recipe_folders(folder), (folder / "segments").is_file()
 
     def source(written: str) -> Source:
         if written.endswith("|"):

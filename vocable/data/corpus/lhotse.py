@@ -7,7 +7,7 @@ from typing import Any
 from vocable.audio_files.reading import Source
 from vocable.data.corpus.fields import Entry, Fields, attempt, seconds, stretch
 from vocable.data.corpus.ledger import Ledger
-from vocable.data.corpus.paths import command_source, locate
+from vocable.data.corpus.paths import command_source, locate, recipe_folders
 from vocable.errors import VocableError
 
 _ROUNDING = 1e-4
@@ -50,7 +50,7 @@ def _fields(cut: dict[str, Any], supervision: Any, folder: Path) -> Fields:
 
 
 def _source(recording: dict[str, Any], wanted: int | list[int], folder: Path) -> Source:
-    channels, others = wanted if isinstance(wanted, list) else [wanted], [Path(), *folder.resolve().parents[:2]]
+    channels, others = wanted if isinstance(wanted, list) else [wanted], recipe_folders(folder)
     for source in recording["sources"]:
         own = source["channels"]
         if {*channels} == {*own} or (len(channels) == 1 and channels[0] in own):

@@ -19,6 +19,7 @@ from vocable.data.corpus.fields import (
     Entry,
     Fields,
     attempt,
+    audio_columns,
     json_object,
     known_fields,
     seconds,
@@ -55,7 +56,7 @@ def read_list(path: Path, prefix: str = "") -> Iterator[Entry]:
     restore = _restorer(opening)
     opening = [*map(restore, opening)]
     table = _headed(path, opening, listed) or _headless(path, opening, listed)
-    column = table.names.index(min(_audio_names(table.names), key=KNOWN.__getitem__))
+    column = table.names.index(min(audio_columns(table.names), key=KNOWN.__getitem__))
 
     def is_row(cells: list[str]) -> bool:
         return len(cells) > column and listed.names_audio(cells[column])
@@ -78,8 +79,8 @@ class Listed:
     def file(self, written: str) -> Path:
         """LJSpeech and its imitations leave out the suffix, and other toolkits go by the working directory."""
         if not (found := locate(written, self.folder, self._others)).is_file():
-            for name, others in [(f"{written}.wav", self._others), (f"{written}.flac", self._others)]:
-                if (other := locate(name, self.folder, others)).is_file():
+            for suffix in (".wav", ".flac"):
+                if (other := locate(written + suffix, self.folder, self._others)).is_file():
                     return other
             return locate(written, self.folder, [Path()] if "/" in written else [])
         return found
@@ -143,10 +144,6 @@ def _json_entries(where: str, line: str, listed: Listed, seen: Ledger) -> Iterat
         yield where, attempt(listed.fields, fields)
 
 
-def _audio_names(names: Sequence[str]) -> list[str]:
-    return [name for name in names if KNOWN.get(name, ("",))[0] == "audio"]
-
-
 def _restorer(opening: Sequence[Line]) -> Callable[[Line], Line]:
     """A spreadsheet cuts a list of `|` at its commas, and saves the pieces as rows that are padded to one width."""
 
@@ -170,7 +167,7 @@ def _headed(path: Path, opening: Sequence[Line], listed: Listed) -> Table | None
         return any(listed.names_audio(split_cells(line[1], separator)[0]) for separator in SEPARATORS)
 
     def fits(names: list[str]) -> bool:
-        return bool(_audio_names(names)) and not any(map(is_audio, names))
+        return bool(audio_columns(names)) and not any(map(is_audio, names))
 
     top = [*takewhile(lambda line: not starts_with_audio(line), opening)]
     table = find_header(top, lambda names: fits(names) and sum(name in KNOWN for name in names) > 1)

@@ -9,7 +9,7 @@ from threading import Lock
 from typing import Any
 
 from vocable.audio_files.reading import Source
-from vocable.data.corpus.fields import KNOWN, Entry, attempt, known_fields
+from vocable.data.corpus.fields import KNOWN, Entry, attempt, audio_columns, known_fields
 from vocable.data.corpus.lists import Listed
 from vocable.data.tables import heading
 from vocable.errors import VocableError, import_extra
@@ -64,7 +64,7 @@ def _embedded(schema: Any) -> str | None:
         return str(kind).endswith("binary") or any(kind.field(n).name == "bytes" for n in range(kind.num_fields))
 
     found = [column.name for column in schema if holds_bytes(column.type)]
-    named = [name for name in found if KNOWN.get(heading(name), ("",))[0] == "audio"]
+    named = audio_columns(found)
     if not named and len(found) > 1:
         raise VocableError(f"The columns {', '.join(found)} could each be the audio. Name one of them 'audio'.")
     return next(iter(named or found), None)

@@ -26,6 +26,11 @@ def is_audio(name: str) -> bool:
     return name.lower().endswith(READ_SUFFIXES)
 
 
+def recipe_folders(folder: Path) -> list[Path]:
+    """Kaldi's and Lhotse's paths start from the recipe's folder, in which a list usually lies in data/NAME."""
+    return [Path(), *folder.resolve().parents[:2]]
+
+
 def locate(written: str, folder: Path, others: Sequence[Path] = ()) -> Path:
     """The file that `written` names from `folder`, or else from `others`. If there is none, where it should be."""
     if "\0" in written or len(written) > _LONGEST:

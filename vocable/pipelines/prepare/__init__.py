@@ -116,13 +116,14 @@ def build_store(data: Path, out: Path, how: Preparation, check: Callable[[Index]
                         make_shard(paths[number], group, how, listeners, bar.update)
 
     def finish() -> None:
-        for path in paths:
-            languages.update(read_changes(path).gained)
+        left_out = []
+        for changes in map(read_changes, paths):
+            languages.update(changes.gained)
+            left_out += changes.left_out
         index.languages = dict((+languages).most_common())
         if not index.languages:
-            first = read_changes(paths[0]).left_out[0]
-            raise VocableError(f"Every row of {data} was left out. The first: {first}")
-        write_left_out(out, (row for path in paths for row in read_changes(path).left_out))
+            raise VocableError(f"Every row of {data} was left out. The first: {left_out[0]}")
+        write_left_out(out, left_out)
         finish_store(out, index)
 
     todo = ranks.first(begin)

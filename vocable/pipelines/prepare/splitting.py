@@ -26,8 +26,7 @@ def split_recording(
     elif words:
         # Forced alignment of the whole would take memory by the square of its length.
         heard = [aligners(row.language).rough_text(piece) for piece in pieces]
-        match = Match(words, " ".join(heard), row.language)
-        cuts = [0, *map(match.words_before, accumulate(len(match.letters(text)) for text in heard[:-1])), len(words)]
+        cuts = Match(words, " ".join(heard), row.language).cuts(heard)
     else:
         cuts = [0] * len(edges)
     timed = [(start, end, word) for (start, end), word in zip(times or (), words, strict=False)]

@@ -189,7 +189,7 @@ class Taste(Tokenizer):
         match = Match(words, " ".join(heard), self.language)
         if check:
             match.check()
-        cuts = [0, *map(match.words_before, accumulate(len(match.letters(text)) for text in heard[:-1])), len(words)]
+        cuts = match.cuts(heard)
         shares = zip(windows, pairwise(cuts), strict=True)
         return torch.cat(
             [start + torch.tensor(aligner.align(window, words[a:b])).view(-1, 2) for (start, window), (a, b) in shares]
