@@ -122,7 +122,7 @@ def test_a_transcript_is_checked_as_a_whole_and_place_by_place():
     heard = "filip snacht at the leter witch gregson held out to him and red twenty one lines"
     Match(words, heard, "en").check()
     Match(["strange"], "srain", "en").check()
-    assert Match(words, heard, "en").words_before(len("filipsnachtattheleter")) == 5
+    assert Match(words, heard, "en").cuts([heard[:25], heard[25:]]) == [0, 5, len(words)]
     for wrong, message in [
         (words[:7] + words[11:], "lacks speech near its word"),
         (words[:-4], "lacks speech"),
