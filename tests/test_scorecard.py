@@ -161,6 +161,15 @@ def test_the_judges_of_quality_rank_clean_over_noisy_over_other_speech(request, 
     assert not capfd.readouterr().out
 
 
+@pytest.mark.parametrize("samples", [1, 9000, 120_000])
+def test_the_predicted_mos_is_the_librarys_own(samples):
+    library = pytest.importorskip("distillmos")
+    wave = torch.randn(1, samples, generator=torch.Generator().manual_seed(0)) / 10
+    with torch.no_grad():
+        expected = float(library.ConvTransformerSQAModel().eval()(wave))
+    assert Judges({"mos": "distillmos"}, CPU).mos(Audio(wave, 16000)) == pytest.approx(expected, abs=1e-5)
+
+
 def test_a_default_judge_may_be_missing_and_a_named_one_may_not(model, manifest, monkeypatch):
     monkeypatch.setitem(judges.DEFAULTS, "mos", "distillmos")
     monkeypatch.setitem(sys.modules, "distillmos", None)

@@ -62,8 +62,9 @@ def run(blocks: Iterable[Weights], heads: int, x: Tensor) -> Tensor:
     batch, time, width = x.shape
     padded = F.pad(x, (0, 0, 0, -time % STEPS)).reshape(-1, STEPS, width)
     panels = padded.mT.clone(memory_format=torch.contiguous_format)
+    room = x.new_empty(0)  # shared by the blocks, since fresh memory is slow to touch
     for block in blocks:
-        queries, keys, values = x.new_empty(3, len(panels), len(block.query[0]) * STEPS).numpy()
+        queries, keys, values = room.resize_(3, len(panels), len(block.query[0]) * STEPS).numpy()
         shared = panels.flatten(1).numpy(), queries, keys, values.reshape(batch, -1)
         share(_project, _project_in_parallel, (*shared, *_arrays(block[:4])))
         share(_finish, _finish_in_parallel, (*shared, *_arrays(block[4:]), heads, time))

@@ -1,6 +1,7 @@
 """A pretrained Whisper that writes down what it hears."""
 
 from collections.abc import Sequence
+from itertools import batched
 
 import torch
 
@@ -11,7 +12,8 @@ from vocable.pretrained.listening import inference, split_at_pauses
 from vocable.pretrained.whisper import DEFAULT_WHISPER, Whisper
 from vocable.text import is_spaced
 
-BATCH = 8
+BATCH = 32  # windows at most. Writing is bound by reading the weights, which a batch shares.
+_BATCH_NUMBERS = 1 << 29  # of the keys and values of what a batch heard
 
 
 class Recogniser:
@@ -22,6 +24,9 @@ class Recogniser:
     ) -> None:
         self.name, self._role = name, role
         self._whisper = Whisper(name, role, pick_device(device))
+        config = self._whisper.model.config
+        numbers = 2 * config.decoder_layers * config.max_source_positions * config.d_model
+        self._batch = min(BATCH, _BATCH_NUMBERS // numbers)
 
     def check(self, language: str) -> None:
         """Refuse a language that the model does not know."""
@@ -41,11 +46,14 @@ class Recogniser:
             for window in split_at_pauses(audio.mono(rate), rate)
             if len(window)
         ]
-        texts: list[list[str]] = [[] for _ in audios]
-        for first in range(0, len(windows), BATCH):
-            clips, waves = zip(*windows[first : first + BATCH], strict=True)
+        heard: dict[int, str] = {}
+        # Windows of like length end their texts together.
+        for batch in batched(sorted(range(len(windows)), key=lambda n: len(windows[n][1])), self._batch):
+            waves = [windows[n][1] for n in batch]
             with inference(self._whisper.device):
-                heard = self._whisper.write(self._whisper.encode(waves), [len(wave) / rate for wave in waves], language)
-            for clip, text in zip(clips, heard, strict=True):
-                texts[clip].append(text)
+                found = self._whisper.write(self._whisper.encode(waves), [len(wave) / rate for wave in waves], language)
+            heard |= zip(batch, found, strict=True)
+        texts: list[list[str]] = [[] for _ in audios]
+        for number, (clip, _) in enumerate(windows):
+            texts[clip].append(heard[number])
         return [(" " if is_spaced(language) else "").join(filter(None, parts)) for parts in texts]

@@ -9,7 +9,7 @@ from unittest import mock
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoFeatureExtractor, AutoModelForAudioClassification, AutoModelForAudioXVector
 
 from vocable.audio import Audio
@@ -59,7 +59,7 @@ class EmotionJudge(_Embedder):
         super().__init__(AutoModelForAudioClassification, "emotion judge", name, device)
         if not hasattr(self._model, "classifier"):
             raise VocableError(f"The emotion judge '{name}' has no layer named 'classifier'. Give another.")
-        self._model.classifier = torch.nn.Identity()
+        self._model.classifier = nn.Identity()
 
     def _vector(self, inputs: Any) -> Tensor:
         return self._model(**inputs).logits
@@ -74,11 +74,31 @@ class MosJudge:
         library = import_extra("distillmos", "eval", "The predicted MOS")
         with contextlib.redirect_stdout(io.StringIO()), torch.random.fork_rng(devices=[]):
             self._model, self._device = library.ConvTransformerSQAModel().to(device).eval(), device
+        self._model.cnn = _WithoutPadding(self._model.cnn)
 
     def __call__(self, audio: Audio) -> float:
         return float(
             _over_windows(lambda wave: self._model(wave[None].to(self._device)), audio.mono(_RATE), _RATE, self._device)
         )
+
+
+class _WithoutPadding(nn.Module):
+    """Distill-MOS's convolutions. It pads a clip to 7.68 s with zeros, whose frames are all alike but for the last."""
+
+    _HOP = 320  # samples of an output frame
+    _REACH = 5  # frames to either side, rounded up
+
+    def __init__(self, convolutions: Any) -> None:
+        super().__init__()
+        self.convolutions = convolutions.to(memory_format=torch.channels_last)
+
+    def forward(self, wave: Tensor) -> Tensor:
+        """[windows, samples] to [windows, channels, frames]."""
+        frames, sounding = wave.shape[1] // self._HOP, wave.any(0).nonzero()
+        kept = min(frames, (int(sounding[-1]) // self._HOP if len(sounding) else 0) + 2 * self._REACH + 1)
+        found, alike = self.convolutions(wave[:, : kept * self._HOP]), kept - self._REACH
+        filler = found[..., alike, None].expand(-1, -1, frames - kept)
+        return torch.cat([found[..., :alike], filler, found[..., alike:]], 2)
 
 
 class VisqolJudge:

@@ -25,6 +25,7 @@ _CODES = {"fil": "tl", "jv": "jw"}  # where Whisper's code is not the usual one
 # Well above the fastest speech. Whisper spells some scripts byte by byte, and English mostly word by word.
 _ENGLISH_TOKENS_PER_SECOND = 12
 _TOKENS_PER_SECOND = 48
+_CPU_CLIPS = 4  # that are encoded together. More only take fresh memory, which is slow to touch.
 
 
 def whisper_config(name: str, role: str) -> Any:
@@ -79,7 +80,10 @@ class Whisper:
         clips = [wave.numpy() for wave in waves]
         features = self.extractor(clips, sampling_rate=self.sample_rate, return_tensors="pt").input_features
         encoder = self.model.model.encoder
-        return encoder.layer_norm(encode(encoder.layers, embed_mel(encoder, features.to(self.device))))
+        parts = features.to(self.device).tensor_split(
+            max(1, len(clips) // _CPU_CLIPS) if self.device.type == "cpu" else 1
+        )
+        return torch.cat([encoder.layer_norm(encode(encoder.layers, embed_mel(encoder, part))) for part in parts])
 
     def write(self, heard: Tensor, seconds: Sequence[float], language: str) -> list[str]:
         """The greedy text of each row of the encoder's output. Each has its own limit, and leaves when it ends."""

@@ -37,17 +37,18 @@ def embed_mel(encoder: Any, mel: Tensor) -> Tensor:
 
 def encode(layers: Sequence[Any], x: Tensor) -> Tensor:
     """[batch, time, width] through some of the encoder's layers."""
-    if len(x) * x.shape[2] ** 2 < _FUSED_WORK or not cpu_inference(x):
+    if not (layers and len(x) * x.shape[2] ** 2 >= _FUSED_WORK and cpu_inference(x)):
         for layer in layers:
             x = feed_forward(layer, self_attend(layer, x, causal=False))
         return x
     fused = import_module("vocable.layers.block_cpu")
-    for layer in layers:
-        own = layer.self_attn
-        parts = own.q_proj, own.k_proj, own.v_proj, own.out_proj, layer.final_layer_norm, layer.fc1, layer.fc2
-        weights = ((part.weight.float(), part.bias) for part in (layer.self_attn_layer_norm, *parts))
-        x = fused.run([fused.Weights(*weights)], own.num_heads, x)
-    return x
+    return fused.run((fused.Weights(*_affines(layer)) for layer in layers), layers[0].self_attn.num_heads, x)
+
+
+def _affines(layer: Any) -> list[tuple[Tensor, Tensor | None]]:
+    own = layer.self_attn
+    parts = own.q_proj, own.k_proj, own.v_proj, own.out_proj, layer.final_layer_norm, layer.fc1, layer.fc2
+    return [(part.weight.float(), part.bias) for part in (layer.self_attn_layer_norm, *parts)]
 
 
 class Decoder:
@@ -84,7 +85,8 @@ class Decoder:
         return decoder.layer_norm(x[:, -1])
 
     def keep(self, rows: Tensor) -> None:
-        self._heard = self._heard[rows]
+        if not self._projected:
+            self._heard = self._heard[rows]
         self._projected, self._written = ([keys[:, rows] for keys in each] for each in (self._projected, self._written))
 
 
