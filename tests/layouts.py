@@ -159,6 +159,26 @@ def timit(folder, clips):
     return folder
 
 
+def vctk(folder, clips):
+    put(folder / "speaker-info.txt", "ID  AGE  GENDER  ACCENTS  REGION\np19  23  F  English  Southern  England\n")
+    for number, clip in enumerate(clips):
+        name = f"p{clip.speaker}/p{clip.speaker}_{number:03}"
+        put(folder / "txt" / f"{name}.txt", f"{clip.text}\n")
+        for microphone in (1, 2) if number else (2,):
+            clip.save(folder / "wav48_silence_trimmed" / f"{name}_mic{microphone}.flac", "FLAC")
+    return folder
+
+
+def mls(folder, clips, name="mls_english"):
+    split, keys = folder / name / "train", [clip.id.replace("-", "_") for clip in clips]
+    put(split / "limited_supervision" / "9hr" / "handles.txt", keys[0])
+    put(split / "segments.txt", "".join(f"{key}\thttp://example.org/book.mp3\t1.5\t12.5\n" for key in keys))
+    put(split / "transcripts.txt", "".join(f"{key}\t{clip.text}\n" for key, clip in zip(keys, clips, strict=True)))
+    for key, clip in zip(keys, clips, strict=True):
+        clip.save(split / "audio" / clip.speaker / "7" / f"{key}.flac", "FLAC")
+    return split
+
+
 def kaldi(folder, clips, cut=False):
     data = folder / "data" / "train"
     put(data / "text", "".join(f"{clip.id} {clip.text}\n" for clip in reversed(clips)))
@@ -226,4 +246,4 @@ def sidecars(folder, clips):
 
 # These carry the ids and the speakers, and the others only some of that.
 WHOLE = [gzipped, spreadsheet, stretches, librispeech, libritts, kaldi, kaldi_segments, lhotse, webdataset, parquet]
-PARTIAL = [nemo, past, ljspeech, pipes, common_voice, audiofolder, timit, sidecars]
+PARTIAL = [nemo, past, ljspeech, pipes, common_voice, audiofolder, timit, vctk, mls, sidecars]

@@ -1,3 +1,5 @@
+import io
+
 import av
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ import soundfile
 import torch
 
 from vocable.audio import Audio, as_audio
+from vocable.audio_files.headers import mended
 from vocable.audio_files.reading import Source
 from vocable.audio_files.writing import check_audio_path
 from vocable.errors import VocableError
@@ -179,6 +182,17 @@ def test_an_mp3_is_read_whole_if_its_header_is_missing_or_is_that_of_its_first_p
     assert Audio.load(bare).seconds == pytest.approx(3.2, abs=0.06)
     (path := encode(tmp_path / "a.mp3", PCM, "libmp3lame")).write_bytes(path.read_bytes() * 2)
     assert Audio.load(path).seconds == pytest.approx(6, abs=0.15)
+
+
+@pytest.mark.parametrize("rate", [48000, 11000])
+@pytest.mark.parametrize("cut", [1000, 8192, 100_000])
+def test_joined_flacs_are_read_whole_and_by_stretches(tmp_path, cut, rate):
+    path = tmp_path / "a.flac"
+    first, second = ((soundfile.write(path, part, rate), path.read_bytes())[1] for part in (PCM[:cut], PCM[cut:]))
+    assert mended(io.BytesIO(first)) is mended(io.BytesIO(second)) is None
+    path.write_bytes(first + second[second.index(b"\xff\xf8", 42) :])
+    assert np.array_equal(Audio.load(path).samples[0], PCM / 32768)
+    assert np.array_equal(Audio.load(Source(path, 2.25, 2.75)).samples[0], PCM[rate * 9 // 4 : rate * 11 // 4] / 32768)
 
 
 def test_an_ogg_file_that_would_lose_sound_is_refused(tmp_path):

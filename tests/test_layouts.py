@@ -1,10 +1,13 @@
 """Corpora in the layouts that they come in."""
 
+import io
 import json
 import random
 import shutil
+import tarfile
 
 import layouts
+import pyarrow.parquet
 import pytest
 import torch
 from corpus import write_manifest
@@ -13,7 +16,7 @@ from layouts import PARTIAL, WHOLE, put
 import vocable
 from vocable import VocableError
 from vocable.data import manifest
-from vocable.data.corpus import read_corpus
+from vocable.data.corpus import read_corpus, read_rows
 
 CLIPS = layouts.make_clips()
 
@@ -75,6 +78,37 @@ def test_a_pipe_is_never_run_nor_taken_for_its_plain_file(command, tmp_path):
     put((data := layouts.kaldi(tmp_path, CLIPS[:1])) / "wav.scp", f"19-7-0000 {command.format(ran=tmp_path / 'ran')}")
     assert "wav.scp, line 1: The audio is the output of" in vocable.info(data)["bad_rows"][0]
     assert not (tmp_path / "ran").exists()
+
+
+def test_vctk_and_mls_give_their_speakers_and_mls_its_language(tmp_path):
+    rows = [*read_corpus(layouts.vctk(tmp_path / "vctk", CLIPS[:2]))]
+    assert [(row.id, row.speaker, row.audio.path.stem[-4:]) for row in rows] == [
+        ("p19_000", "p19", "mic2"),
+        ("p19_001", "p19", "mic1"),
+    ]
+    (row,) = read_corpus(layouts.mls(tmp_path, CLIPS[:1], "mls_german_opus") / "transcripts.txt")
+    assert (row.id, row.speaker, row.language) == ("19_7_0000", "19", "de")
+
+
+def test_an_archive_may_hold_the_recordings_of_its_answers(tmp_path):
+    asked, answered = (clip.encoded() for clip in CLIPS[:2])
+    rows = [{"question_audio": asked, "answer": "Red.", "answer_audio": each} for each in (answered, None)]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
+    about = json.dumps({"answer": "Red.", "answer_audio": "elsewhere.wav"}).encode()
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        for name, data in {
+            "0.wav": asked,
+            "0.answer.wav": answered,
+            "0.json": about,
+            "1.wav": asked,
+            "1.json": about,
+        }.items():
+            (member := tarfile.TarInfo(name)).size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    (first, silent), (second, bad) = (read_rows(tmp_path / name) for name in ("a.parquet", "a.tar"))
+    for row in (first, second):
+        assert (row.audio.contents(), row.answer_audio.contents()) == (asked, answered)
+    assert silent.answer_audio is None and "KEY.answer.wav" in bad.reason
 
 
 def test_a_folder_that_could_mean_several_things_is_refused(tmp_path):

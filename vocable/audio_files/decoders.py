@@ -1,5 +1,6 @@
 """An open audio file, by libsndfile or, for M4A and WebM, by PyAV."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,10 +71,12 @@ class _SoundFile(soundfile.SoundFile):
         return None if self.frames == _UNKNOWN_LENGTH else self.frames
 
     def blocks(self, start: int, size: int) -> Iterator[np.ndarray]:
-        if start:
-            self.seek(start)
+        # A mended FLAC's frames may be numbered wrongly, and seeking goes by their numbers.
+        if start and not (self.length is None and isinstance(self.name, io.BytesIO)):
+            start -= self.seek(start)
         while len(block := self.read(size, "float64" if self.subtype in WIDE else "float32", always_2d=True)):
-            yield block
+            yield block[start:]
+            start = max(0, start - len(block))
 
 
 @dataclass

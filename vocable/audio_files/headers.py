@@ -20,9 +20,14 @@ _KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
 _LOW_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
 _OPENING_BYTES = 1 << 16
 
+# A FLAC frame starts with a sync code, two bytes of settings, and its number, which is coded like UTF-8.
+_FLAC_FRAME = re.compile(rb"\xff(?=[\xf8\xf9][\x10-\xff].(?:[\x00-\x7f]|[\xc0-\xfe][\x80-\xbf]).)", re.DOTALL)
+_FLAC_BLOCKS = (0, 192, *(576 << n for n in range(4)), 0, 0, *(256 << n for n in range(8)))
+_FLAC_LENGTH = slice(21, 26)  # whose last 36 bits count the samples
+
 
 def mended(file: BinaryIO) -> BinaryIO | None:
-    """A copy of a WAV or MP3 file with its true length in the header, if the file's own falls short."""
+    """A copy of a WAV, MP3 or FLAC file whose header has the true length or none, if the file's own is wrong."""
     if hasattr(file, "name"):
         status = os.fstat(file.fileno())
         data = _mended_file(file.name, status.st_ino, status.st_size, status.st_mtime_ns)
@@ -47,7 +52,10 @@ def _mended_file(name: str, *version: int) -> bytes | None:
 
 def _mended(file: BinaryIO) -> bytes | None:
     size, _, head = file.seek(0, io.SEEK_END), file.seek(0), file.read(12)
-    data = _wav(file, size) if head[:4] == b"RIFF" and head[8:] == b"WAVE" else _mp3(file, size, head)
+    if head[:4] == b"RIFF" and head[8:] == b"WAVE":
+        data = _wav(file, size)
+    else:
+        data = _flac(file, size) if head[:4] == b"fLaC" else _mp3(file, size, head)
     file.seek(0)
     return data
 
@@ -73,6 +81,37 @@ def _wav(file: BinaryIO, size: int) -> bytes | None:
 
 def _is_chunk(head: bytes, room: int) -> bool:
     return head.startswith(_TAGS) or (bool(_CHUNK.match(head)) and int.from_bytes(head[4:8], "little") <= room)
+
+
+def _flac(file: BinaryIO, size: int) -> bytes | None:
+    """Files that are joined without encoding them again keep the first one's length, which the last frame belies."""
+    file.seek(0)
+    head = file.read(_FLAC_LENGTH.stop)
+    flags, length = divmod(int.from_bytes(head[_FLAC_LENGTH]), 1 << 36)
+    file.seek(max(0, size - max(_OPENING_BYTES, int.from_bytes(head[15:18]))))  # the largest frame's bytes
+    tail, block = file.read(), int.from_bytes(head[10:12])
+    ends = (_flac_end(tail[at.start() : at.start() + 16], block) for at in reversed([*_FLAC_FRAME.finditer(tail)]))
+    if not length or next(filter(None, ends), length) == length:
+        return None
+    file.seek(len(head))
+    return head[: _FLAC_LENGTH.start] + (flags << 36).to_bytes(5) + file.read()
+
+
+def _flac_end(header: bytes, block: int) -> int | None:
+    """The sample at which a frame ends, if its header's checksum holds."""
+    ones = 8 - (header[4] ^ 0xFF).bit_length()
+    number, place = header[4] & 0x7F >> ones, 4 + max(1, ones)
+    for byte in header[5:place]:
+        number = number << 6 | byte & 0x3F
+    code, rate = divmod(header[2], 16)
+    extra = {6: 1, 7: 2}.get(code, 0)
+    own = _FLAC_BLOCKS[code] or 1 + int.from_bytes(header[place : place + extra])
+    remainder = 0
+    for byte in header[: place + extra + {12: 1, 13: 2, 14: 2}.get(rate, 0) + 1]:
+        remainder ^= byte
+        for _ in range(8):
+            remainder = remainder << 1 ^ (0x107 if remainder & 0x80 else 0)
+    return None if remainder else number * (1 if header[1] & 1 else block) + own
 
 
 def _mp3(file: BinaryIO, size: int, head: bytes) -> bytes | None:

@@ -1,6 +1,6 @@
 """TASLM's input: each text token beside the code of the word before, mixed by a learnt gate."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -20,9 +20,8 @@ class AlignedConfig:
     dialogues: float = bounded(0.2, 0, 1)
     chat_template: bool = True
     hints: bool = False
-    # Out of the repr, which a model's fingerprint hashes, so that older models keep theirs.
-    bias: bool = field(default=False, repr=False)
-    leading_space: bool = field(default=False, repr=False)
+    bias: bool = False
+    leading_space: bool = False
 
 
 class Hints(nn.Module):

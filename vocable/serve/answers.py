@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response
 
-from vocable.pipelines.model.base import Asking, Continuing
+from vocable.pipelines.model.options import Asking, Continuing
 from vocable.serve.call import Current
 from vocable.serve.events import as_text, event_response
 from vocable.serve.fields import AnswerFields, ContinuationFields

@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
-from vocable.pipelines.model.base import Speaking
+from vocable.pipelines.model.options import Speaking
 from vocable.serve.call import Current
 from vocable.serve.encoding import MEDIA_TYPES, SIZED
 from vocable.serve.events import as_text, event_response

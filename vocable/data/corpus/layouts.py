@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 
-from vocable.data.corpus import kaldi, parquet, webdataset
+from vocable.data.corpus import kaldi, mls, parquet, webdataset
 from vocable.data.corpus.fields import Entry, attempt
 from vocable.data.corpus.lists import NoList, read_list
 from vocable.data.corpus.paths import is_audio
@@ -40,6 +40,8 @@ def _file(path: Path, prefix: str) -> Iterator[Entry]:
     name = path.name.lower()
     if name == kaldi.RECORDINGS:
         return kaldi.read_kaldi(path.parent)
+    if mls.is_mls(path):
+        return mls.read_mls(path)
     if name.endswith(webdataset.SUFFIXES):
         return webdataset.read_tar(path, prefix)
     if name.endswith(parquet.SUFFIX):
@@ -63,7 +65,7 @@ def _folder(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[Entr
     if real in above or (above and any((folder / name).exists() for name in _OUTPUTS)):  # A link may lead back up.
         return
     files, folders = _contents(folder)
-    lists = [kaldi.RECORDINGS] if kaldi.RECORDINGS in files else _lists(folder, files)
+    lists = _lists(folder, files)
     shards = [name for name in files if name.lower().endswith((*webdataset.SUFFIXES, parquet.SUFFIX))]
     if len(lists) > 1:
         raise VocableError(f"{folder} holds the lists {', '.join(lists[:8])}. Give one of them.")
@@ -96,6 +98,10 @@ def _check_one_split(folder: Path, names: Sequence[str]) -> None:
 
 
 def _lists(folder: Path, files: Sequence[str]) -> list[str]:
+    if kaldi.RECORDINGS in files:
+        return [kaldi.RECORDINGS]
+    if mls.TRANSCRIPTS in files and mls.is_mls(folder / mls.TRANSCRIPTS):
+        return [mls.TRANSCRIPTS]
     if metadata := [name for name in files if re.fullmatch(r"metadata\.(csv|tsv|jsonl|parquet|txt)", name.lower())]:
         return metadata
     stems = {name.rpartition(".")[0] for name in files if is_audio(name)}

@@ -97,11 +97,13 @@ class Listed:
         source = row["audio"] = _stretch(Source(self.file(written)), row)
         name = self._prefix + written.replace("\\", "/") + (f"@{source.start:.12g}" if source.start else "")
         row["id"] = string(row, "id") or name
-        answer = string(row, "answer_audio")
-        row["answer_audio"] = answer and Source(self.file(answer))
+        row["answer_audio"] = self.answer(row)
         if "phones_path" in row or "transcriptions_alignment_path" in row:
             row |= self._past_marks(row)
         return row
+
+    def answer(self, row: Fields) -> Source | None:
+        return Source(self.file(written)) if (written := string(row, "answer_audio")) else None
 
     def _past_marks(self, row: Fields) -> Fields:
         if not re.fullmatch("[1-9][0-9]{3,5}", rate := str(row.get("sample_rate"))):

@@ -1,4 +1,4 @@
-"""The recordings of one folder, with the transcripts beside them: LibriSpeech, LibriTTS, TIMIT, or a file for each."""
+"""The recordings of one folder, with the transcripts beside them: LibriSpeech, LibriTTS, TIMIT, VCTK or a file each."""
 
 import re
 import unicodedata
@@ -18,13 +18,14 @@ from vocable.text import split_words, time_words
 CHAPTERS = (".trans.txt", ".trans.tsv")
 _TIMIT_RATE = 16000
 _MARK = re.compile(r"\s*(?P<start>\d{1,12})\s+(?P<end>\d{1,12})\s+(?P<label>\S.*)")
+_VCTK = re.compile(r"(?P<sentence>(?P<speaker>[ps]\d+)_\d+)(_mic[12])?")
 _LABEL_FIRST = re.compile(r'"?(?P<label>.)"{0,2},(?P<start>\d{1,12}),(?P<end>\d{1,12})\s*')
 
 
 def read_recordings(folder: Path, names: Sequence[str], prefix: str, only: Collection[str] = ()) -> Iterator[Entry]:
     """`names` are those of the folder's files. All of its recordings are read, or `only` some."""
     beside = {_folded(name): name for name in names}
-    exact, chapter = {*names}, dict[str, tuple[str, str]]()
+    exact, chapter, texts = {*names}, dict[str, tuple[str, str]](), _vctk_texts(folder)
     for name in (name for name in names if name.lower().endswith(CHAPTERS)):
         for where, key, rest in read_keyed(folder / name):
             # LibriTTS has the text as written, and then normalised.
@@ -41,6 +42,13 @@ def read_recordings(folder: Path, names: Sequence[str], prefix: str, only: Colle
         if listed or find(stem, ".normalized.txt"):
             text = listed[1] if listed else _text(find(stem, ".normalized.txt"))
             return row | {"id": stem, "speaker": re.split("[-_]", stem)[0], "text": text}
+        if vctk := texts and _VCTK.fullmatch(stem):
+            text = texts / f"{vctk['sentence']}.txt"
+            return row | {
+                "id": vctk["sentence"],
+                "speaker": vctk["speaker"],
+                "text": _text(text if text.is_file() else None),
+            }
         row["text"] = _text(find(stem, ".txt", ".lab") or find(name, ".txt"))
         phones, words = find(stem, ".phn"), find(stem, ".wrd")
         if (phones or words) and (timed := _MARK.fullmatch(row["text"] or "")):
@@ -49,9 +57,9 @@ def read_recordings(folder: Path, names: Sequence[str], prefix: str, only: Colle
 
     for name in filter(is_audio, sorted(only) or names):
         stem = name.rpartition(".")[0]
-        if not (
-            is_audio(stem) and stem in (only or exact)
-        ):  # One edition of TIMIT has each SA1.WAV again as SA1.WAV.wav.
+        # One edition of TIMIT has each SA1.WAV again as SA1.WAV.wav, and VCTK each take from a second microphone.
+        first = name.replace("_mic2.", "_mic1.") if texts and "_mic2." in name else stem
+        if not (is_audio(first) and first in (only or exact)):
             stem = stem.rpartition(".")[0] if is_audio(stem) else stem
             listed = chapter.pop(stem, None)
             yield listed[0] if listed else str(folder / name), attempt(fields, name, stem, listed)
@@ -72,6 +80,13 @@ def read_marks(path: Path, rate: int, label_first: bool = False) -> list[Timed]:
             form = "character,start,end" if label_first else "start end label"
             raise VocableError(f"{path}, line {number} is not '{form}', with its times in samples.")
     return marks
+
+
+def _vctk_texts(folder: Path) -> Path | None:
+    """VCTK has a speaker's recordings in wav48*/SPEAKER, and their transcripts in txt/SPEAKER."""
+    real = folder.resolve()
+    texts = real.parent.parent / "txt"
+    return texts / real.name if real.parent.name.startswith("wav") and texts.is_dir() else None
 
 
 def _folded(name: str) -> str:

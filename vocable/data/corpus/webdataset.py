@@ -53,21 +53,27 @@ def _fields(path: Path, tar: tarfile.TarFile, members: Iterator[tarfile.TarInfo]
 
     row: Fields = {}
     texts: Fields = {}
-    sources = []
+    sources: list[Source] = []
+    answers: list[Source] = []
     for member in members:
         kind = member.name[len(_key(member)) :].lower()
         if is_audio(kind):
             contents: Callable[[], bytes] = partial(_read_at, path, member.offset_data, member.size)
             if not isinstance(tar.fileobj, io.BufferedReader):  # A compressed one cannot be entered in the middle.
                 contents = partial(bytes, read(member, _MOST_BYTES))
-            sources.append(Source(path, member=member.name, contents=contents))
+            (answers if kind.startswith(".answer") else sources).append(
+                Source(path, member=member.name, contents=contents)
+            )
         elif kind.endswith(".json"):
             row |= known_fields(json_object(read(member, MAX_LINE_CHARACTERS)))
         elif kind.endswith((".txt", ".text")) and (not texts or "normalized" in kind):
             texts["text"] = read(member, MAX_LINE_CHARACTERS).decode("utf-8-sig", "surrogateescape")
-    if len(sources) != 1:
-        raise VocableError(f"The sample has {len(sources)} recordings. If this is not a WebDataset, unpack it.")
-    return {"id": name} | texts | row | {"audio": sources[0], "answer_audio": None}
+    if len(sources) != 1 or len(answers) > 1:
+        found = f"{len(sources)} recordings" + f" and {len(answers)} of answers" * bool(answers)
+        raise VocableError(f"The sample has {found}. If this is not a WebDataset, unpack it.")
+    if "answer_audio" in row and not answers:
+        raise VocableError("The row has 'answer_audio'. Put that recording in the sample, named as in KEY.answer.wav.")
+    return {"id": name} | texts | row | {"audio": sources[0], "answer_audio": next(iter(answers), None)}
 
 
 def _read_at(path: Path, offset: int, size: int) -> bytes:

@@ -16,7 +16,7 @@ from vocable.pipelines.compare.systems import System, folder_name
 from vocable.pipelines.evaluate import evaluate
 from vocable.pipelines.evaluate.judges import Judges
 from vocable.pipelines.model import load
-from vocable.pipelines.model.base import tasks_of
+from vocable.pipelines.model.tasks import tasks_of
 from vocable.progress import log
 from vocable.ranks import Ranks
 

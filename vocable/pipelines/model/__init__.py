@@ -5,7 +5,8 @@ from vocable.errors import VocableError, unknown
 from vocable.files import PathLike
 from vocable.lm.saved import Trained, find_model
 from vocable.lm.tuning import WEIGHT_PRECISIONS, Compile
-from vocable.pipelines.model.base import Clip, Model
+from vocable.pipelines.model.base import Model
+from vocable.pipelines.model.clips import Clip
 from vocable.pipelines.model.frames import FrameModel
 from vocable.pipelines.model.words import WordModel
 

@@ -4,69 +4,36 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
-from os import PathLike
-from pathlib import Path
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, Unpack, overload
 
 import torch
 from torch import Tensor
 
-from vocable.audio import Audio, AudioLike, as_audio
+from vocable.audio import Audio, as_audio
 from vocable.data.manifest import Timed
 from vocable.devices import autocast, moved
 from vocable.errors import NoWords, VocableError
 from vocable.lm.generation import Generation, text_bans
-from vocable.lm.layouts import SPEAKING, Material, teach
+from vocable.lm.layouts import Material, teach
 from vocable.lm.parts import Part
 from vocable.lm.programs import Output, Pace
 from vocable.lm.saved import Trained
 from vocable.lm.sequence import NO_TEXT, pack
 from vocable.lm.tuning import Compile, computes_in, tune
 from vocable.metrics.voicing import holds_speech
-from vocable.pipelines.model.conversation import MAX_TEXT_CHARACTERS, Context, Conversation, History, checked_text
+from vocable.pipelines.model.clips import Clip, Piece, is_saved, name_of, no_speech
+from vocable.pipelines.model.conversation import MAX_TEXT_CHARACTERS, Conversation, checked_text
+from vocable.pipelines.model.options import Asking, Continuing, Speaking, checked_asking, checked_temperature
 from vocable.pipelines.model.results import Answer, Continuation, Score, Speech
+from vocable.pipelines.model.tasks import tasks_of, untaught
 from vocable.text import base_language, join_words, language_tag, split_words
 from vocable.tokenizers import fingerprint
 from vocable.tokens import Tokens
 
 ROWS = 32
 NOTHING_TO_SPEAK = "There is nothing to speak in the text. Give at least one word."
-_MOST_TOKENS = 4096
 _PIECES_AT_ONCE = 4
 TRIAL_IDS = 48  # enough for a kernel to share its work between threads
-# Each task's layouts, of which the first is the one to suggest, and what a model that lacks them cannot do.
-_TASKS = {
-    "tts": ((*SPEAKING, "aligned"), "speak text"),
-    "asr": (("asr", "aligned"), "transcribe"),
-    "qa": (("qa", "aligned"), "answer questions"),
-    "continue": (("speech", "aligned"), "continue speech"),
-}
-
-Clip = AudioLike | Tokens
-Piece = tuple[float, Audio | Tokens]  # of a recording, with the second at which it starts
-
-
-class Speaking(TypedDict, total=False):
-    language: str | None  # for a model that was trained on several
-    temperature: float | None  # of the speech head
-    layout: str | None  # for a model that was trained on two that speak
-    style: str | None  # a description such as "slow", for a model that was trained with some
-
-
-class Asking(TypedDict, total=False):
-    system: str | None
-    history: History  # earlier answers, or (question, answer) pairs of text
-    context: Context  # text to put before the question, or a function from the question's transcript to such text
-    max_tokens: int | None
-    temperature: float | None
-
-
-class Continuing(TypedDict, total=False):
-    seconds: float | None  # The speech goes on at least about this long, and to the end of its sentence.
-    words: int | None  # the same, for a model of words
-    with_prompt: bool  # whether the audio begins with the prompt, spoken again
-    temperature: float | None
-    text_temperature: float | None
 
 
 class Model(ABC):
@@ -100,10 +67,7 @@ class Model(ABC):
 
     def check_task(self, task: str) -> None:
         if task not in self.tasks:
-            layouts, verb = _TASKS[task]
-            if self.config.layouts.trained.keys() & layouts:
-                raise VocableError(f"This model was not trained to {verb}: none of its data could teach that.")
-            raise VocableError(f"This model was not trained to {verb}. Train one with layouts.{layouts[0]}=1.")
+            raise untaught(task, self.config.layouts.trained.keys())
 
     @overload
     def speak(self, text: str, voice: Clip | None = None, seed: int = 0, **options: Unpack[Speaking]) -> Speech: ...  # type: ignore[overload-overlap]
@@ -189,7 +153,7 @@ class Model(ABC):
         If not `aloud`, the same text comes sooner, without audio.
         """
         self.check_task("qa")
-        asking, heard = self._asking(**options), [*map(self.listen, _listed(question))]
+        asking, heard = checked_asking(self.config.text.kind, **options), [*map(self.listen, _listed(question))]
         return _like(question, self._answer(heard, self._voice(voice), seed, aloud, *asking))
 
     def stream_answer(
@@ -197,7 +161,7 @@ class Model(ABC):
     ) -> Iterator[Answer]:
         """`answer` in pieces as they are made. Their texts and their samples add up to the whole."""
         self.check_task("qa")
-        asking = self._asking(**options)
+        asking = checked_asking(self.config.text.kind, **options)
         return self._stream_answer(self.listen(question), self._voice(voice), seed, *asking)
 
     def continue_speech(self, audio: Clip, seed: int = 0, **options: Unpack[Continuing]) -> Continuation:
@@ -232,7 +196,7 @@ class Model(ABC):
         heard = self.tokenizer.check(recording) if isinstance(recording, Tokens) else as_audio(recording)
         if (seconds := self._seconds(heard)) > self.config.max_seconds and not any_length:
             raise VocableError(
-                f"{_name(recording)} lasts {seconds:.1f} s, and this model takes at most "
+                f"{name_of(recording)} lasts {seconds:.1f} s, and this model takes at most "
                 f"{self.config.max_seconds:g} s. Split it."
             )
         return heard
@@ -344,20 +308,6 @@ class Model(ABC):
     @abstractmethod
     def _plausibility(self, heard: list[Tokens]) -> list[Score]: ...
 
-    def _asking(
-        self,
-        system: str | None = None,
-        history: History = (),
-        context: Context = None,
-        max_tokens: int | None = None,
-        temperature: float | None = None,
-    ) -> tuple[Conversation, int, float | None]:
-        if max_tokens is None:  # A corpus's own vocabulary has smaller pieces.
-            max_tokens = 128 if self.config.text.kind == "backbone" else 512
-        if not 1 <= max_tokens <= _MOST_TOKENS:
-            raise VocableError(f"An answer may have from 1 to {_MOST_TOKENS} tokens, not {max_tokens}.")
-        return Conversation(system, history, context), max_tokens, temperature
-
     def _words(self, text: str, language: str, most: int = MAX_TEXT_CHARACTERS) -> list[str]:
         if not (words := split_words(checked_text(text, "the text to speak", most), language)):
             raise VocableError(NOTHING_TO_SPEAK)
@@ -400,31 +350,6 @@ class Model(ABC):
     @property
     def _ends(self) -> list[int]:
         return [self.vocabulary.end_id]
-
-
-def tasks_of(layouts: set[str]) -> list[str]:
-    return [task for task, (needed, _) in _TASKS.items() if layouts.intersection(needed)]
-
-
-def checked_temperature(temperature: float) -> float:
-    if not 0 <= temperature <= 10:
-        raise VocableError(f"The temperature must be between 0 and 10, not {temperature}.")
-    return temperature
-
-
-def is_saved(voice: Clip) -> bool:
-    """Whether a voice is tokens, or a file of them."""
-    return isinstance(voice, Tokens) or (
-        isinstance(voice, str | PathLike) and Path(voice).suffix.lower() == ".safetensors"
-    )
-
-
-def no_speech(recording: Clip) -> VocableError:
-    return VocableError(f"{_name(recording)} holds no speech, only silence or noise. Record it again.")
-
-
-def _name(recording: Clip) -> str:
-    return "The recording" if isinstance(recording, Audio | Tokens) else str(recording)
 
 
 def _listed(given: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from vocable.errors import VocableError
 from vocable.lm.layouts import LAYOUTS, SPEAKING, Material
 from vocable.lm.parts import Part, Speak
 from vocable.metrics.voicing import holds_speech
-from vocable.pipelines.model.base import Piece
+from vocable.pipelines.model.clips import Piece
 from vocable.pipelines.model.conversation import Conversation
 from vocable.pipelines.model.results import Answer, Continuation, Score, Speech, joined
 from vocable.pipelines.model.speaker import FrameSpeaker

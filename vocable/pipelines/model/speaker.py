@@ -24,7 +24,8 @@ from vocable.lm.saved import Trained
 from vocable.lm.sequence import Marker
 from vocable.lm.tuning import Compile
 from vocable.noise import stable_hash
-from vocable.pipelines.model.base import NOTHING_TO_SPEAK, ROWS, TRIAL_IDS, Clip, Model, no_speech
+from vocable.pipelines.model.base import NOTHING_TO_SPEAK, ROWS, TRIAL_IDS, Model
+from vocable.pipelines.model.clips import Clip, no_speech
 from vocable.pipelines.model.conversation import checked_text
 from vocable.pipelines.model.prompts import TRANSCRIBED_SECONDS, check_transcribed, trimmed, without_words
 from vocable.pipelines.model.results import Speech, joined, spoken_in_turn

@@ -18,8 +18,10 @@ from vocable.lm.programs import Output
 from vocable.lm.saved import Trained
 from vocable.lm.tuning import Compile
 from vocable.metrics.voicing import holds_speech
-from vocable.pipelines.model.base import TRIAL_IDS, Clip, Model, checked_temperature, is_saved, no_speech
+from vocable.pipelines.model.base import TRIAL_IDS, Model
+from vocable.pipelines.model.clips import Clip, is_saved, no_speech
 from vocable.pipelines.model.conversation import Conversation, checked_text
+from vocable.pipelines.model.options import checked_temperature
 from vocable.pipelines.model.results import Answer, Continuation, Score, Speech, joined
 from vocable.pretrained.backbone import Backbone
 from vocable.progress import log
