@@ -206,6 +206,7 @@ class WhisperAligner(Aligner):
     def __init__(self, name: str, language: str, device: torch.device) -> None:
         super().__init__(name, language, device)
         self._whisper = Whisper(name, "aligner", device)
+        self._whisper.model.set_attn_implementation("eager")  # Only this kernel gives its weights.
         if not self._whisper.knows(language):
             raise self._unknown_language()
         self._heads = getattr(self._whisper.settings, "alignment_heads", None) or []
@@ -239,20 +240,14 @@ class WhisperAligner(Aligner):
 
     def _rough_text(self, audio: Audio) -> str:
         whisper, rate = self._whisper, self._whisper.sample_rate
-        whisper.model.set_attn_implementation("sdpa")
         windows = split_at_pauses(audio.mono(rate), rate)
         return " ".join(whisper.write(whisper.encode([each]), [len(each) / rate], self.language)[0] for each in windows)
 
     def _attention(self, wave: Tensor, ids: list[int], frames: int) -> np.ndarray:
         """How much each position attends to each frame, compared with the other positions: [ids, frames]."""
-        model = self._whisper.model
-        # Only the plain kernel gives its weights, and it is too slow for the encoder.
-        model.set_attn_implementation("sdpa")
-        heard = self._whisper.encode([wave])
-        model.set_attn_implementation("eager")
-        layers = model.model.decoder(
+        layers = self._whisper.model.model.decoder(
             torch.tensor([ids], device=self.device),
-            encoder_hidden_states=heard,
+            encoder_hidden_states=self._whisper.encode([wave]),
             use_cache=False,
             output_attentions=True,
         ).cross_attentions

@@ -13,7 +13,7 @@ from vocable.pretrained.whisper import DEFAULT_WHISPER, Whisper
 from vocable.text import is_spaced
 
 BATCH = 32  # windows at most. Writing is bound by reading the weights, which a batch shares.
-_BATCH_NUMBERS = 1 << 29  # of the keys and values of what a batch heard
+_BATCH_NUMBERS = 1 << 30  # of the keys and values of what a batch heard
 
 
 class Recogniser:
