@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -20,6 +20,8 @@ from vocable.settings import parse
 FORMAT = 1
 DESCRIPTION = "config.json"
 WEIGHTS = "model.safetensors"
+
+Weights = dict[str, Tensor]
 
 
 def fetch(source: str, filename: str) -> Path:
@@ -47,11 +49,32 @@ def fetch_folder(source: str, *subfolders: str) -> Path:
         return Path(snapshot_download(source, allow_patterns=[DESCRIPTION, WEIGHTS, *(f"{n}/*" for n in subfolders)]))
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
+def read_weights(path: Path) -> Weights:
     try:
         return {key: tensor.float() for key, tensor in safetensors.torch.load_file(path).items()}
     except (OSError, safetensors.SafetensorError) as error:
         raise VocableError(f"Cannot read the weights in {path} ({error}). Download or copy them again.") from error
+
+
+def read_plain(path: Path, kind: str) -> Weights:
+    """The weights in a `torch.save` file, mapped, and out of any wrapping that training left."""
+    try:
+        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        return {key.removeprefix("module."): tensor.detach() for key, tensor in stored.get("model", stored).items()}
+    except Exception as error:  # A damaged pickle can fail in any way.
+        raise VocableError(
+            f"{path} is missing, damaged, or not a {kind}'s plain weights. Download or copy it again."
+        ) from error
+
+
+def count_layers(keys: Iterable[str], prefix: str) -> int:
+    """How many members the list at `prefix` has."""
+    return len({key[len(prefix) :].split(".")[1] for key in keys if key.startswith(f"{prefix}.")})
+
+
+def plain_weight(direction: Tensor, size: Tensor) -> Tensor:
+    """A convolution's, from the `weight_v` and `weight_g` of torch's weight normalisation."""
+    return direction * (size / torch.linalg.vector_norm(direction, dim=(1, 2), keepdim=True))
 
 
 def save_trained(folder: Path, kind: str, settings: Any, weights: Mapping[str, Tensor]) -> None:
@@ -62,7 +85,7 @@ def save_trained(folder: Path, kind: str, settings: Any, weights: Mapping[str, T
     write_json(folder / DESCRIPTION, {"model_type": kind, "format": FORMAT, "settings": asdict(settings)})
 
 
-def read_trained[T](source: str, settings: type[T]) -> tuple[T, dict[str, Tensor]]:
+def read_trained[T](source: str, settings: type[T]) -> tuple[T, Weights]:
     with versioned_json(fetch(source, DESCRIPTION), FORMAT) as saved:
         return parse(settings, saved["settings"]), read_weights(fetch(source, WEIGHTS))
 

@@ -14,7 +14,16 @@ from torch import Tensor, nn
 from vocable.errors import VocableError
 from vocable.layers.conv import Conv
 from vocable.layers.snake import Snake, lowpass
-from vocable.tokenizers.checkpoints import assign, fetch, fingerprint, fitting
+from vocable.tokenizers.checkpoints import (
+    Weights,
+    assign,
+    count_layers,
+    fetch,
+    fingerprint,
+    fitting,
+    plain_weight,
+    read_plain,
+)
 from vocable.tokenizers.holitok.config import HoliTokSettings, SavedHoliTok, SemanticSettings
 from vocable.tokenizers.holitok.model import HoliTok
 from vocable.tokenizers.holitok.network import Recurrent
@@ -44,8 +53,6 @@ _SEMANTIC_KEYS = {
 }
 _ENCODER = "audio_encoder.generator"
 
-Weights = dict[str, Tensor]
-
 
 def load_released(name: str) -> HoliTok:
     """The semantic encoder is 2.7 GB, and is fetched only when it is asked for."""
@@ -64,9 +71,11 @@ def load_holitok(name: str, path: Path) -> HoliTok:
 
 def read_semantic(path: Path) -> SemanticEncoder:
     ours = re.compile(r"supervise_net\.(in_proj|encoder(?!\.speaker_token))\.")
-    weights = {key.removeprefix("supervise_net."): each.float() for key, each in _read(path).items() if ours.match(key)}
+    stored = read_plain(path, "semantic encoder")
+    weights = {key.removeprefix("supervise_net."): each.float() for key, each in stored.items() if ours.match(key)}
     with fitting(weights, f"The weights in {path} are not those of HoliTok's semantic encoder"):
-        (hidden, width), layers = weights["encoder.layers.0.ffn.fc1.weight"].shape, _count(weights, "encoder.layers")
+        hidden, width = weights["encoder.layers.0.ffn.fc1.weight"].shape
+        layers = count_layers(weights, "encoder.layers")
         projection = weights.pop("in_proj.weight", torch.eye(width))
         own = {"inputs.weight": projection, "inputs.bias": weights.pop("in_proj.bias", torch.zeros(width))}
         for number in range(layers):
@@ -91,19 +100,8 @@ def _published(filename: str) -> Path:
     return path
 
 
-def _read(path: Path) -> Weights:
-    try:
-        stored: Any = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        stored = stored.get("model", stored)
-        return {key.removeprefix("module."): tensor.detach() for key, tensor in stored.items()}
-    except Exception as error:  # A damaged pickle can fail in any way.
-        raise VocableError(
-            f"{path} is not a HoliTok checkpoint of plain weights, or is damaged. Download or copy it again."
-        ) from error
-
-
 def _load(name: str, path: Path, has_semantic: bool) -> HoliTok:
-    weights = {key: tensor.float() for key, tensor in _read(path).items() if not _SPARE.match(key)}
+    weights = {key: tensor.float() for key, tensor in read_plain(path, "HoliTok").items() if not _SPARE.match(key)}
     with fitting(weights, f"The weights in {path} are not those of HoliTok's codec"):
         settings = _sizes(weights)
         identity = fingerprint({"model": "holitok", **asdict(settings)}, weights)
@@ -113,10 +111,6 @@ def _load(name: str, path: Path, has_semantic: bool) -> HoliTok:
             # Copied, or the whole mapped file would stay in memory.
             assign(layer, {part: each.clone() for part, each in _convert(weights, key, layer, path).items()})
     return tokenizer
-
-
-def _count(weights: Weights, prefix: str) -> int:
-    return len({key[len(prefix) :].split(".")[1] for key in weights if key.startswith(f"{prefix}.")})
 
 
 def _sizes(weights: Weights) -> HoliTokSettings:
@@ -163,8 +157,8 @@ def _convert(weights: Weights, key: str, layer: nn.Module, path: Path) -> Weight
         return weights.pop(f"{key}.{name}")
 
     if isinstance(layer, Conv):
-        direction, bias = take("weight_v"), None if layer.linear.bias is None else take("bias")
-        return layer.convert(direction * (take("weight_g") / direction.norm(dim=(1, 2), keepdim=True)), bias)
+        weight = plain_weight(take("weight_v"), take("weight_g"))
+        return layer.convert(weight, None if layer.linear.bias is None else take("bias"))
     if isinstance(layer, Snake):
         own = {"alpha": take("act.alpha"), "beta": take("act.beta")}
         filters = torch.stack([take("upsample.filter")[:, 0], take("downsample.lowpass.filter")[:, 0]])

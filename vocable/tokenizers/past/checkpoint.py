@@ -12,7 +12,7 @@ from vocable.errors import VocableError
 from vocable.layers.conv import Conv
 from vocable.layers.lstm import ResidualLSTM
 from vocable.layers.seanet import Seanet
-from vocable.tokenizers.checkpoints import assign, fingerprint, fitting
+from vocable.tokenizers.checkpoints import assign, fingerprint, fitting, plain_weight
 from vocable.tokenizers.past.config import PastConfig, TransformerConfig
 from vocable.tokenizers.past.model import Past, WholeClipPast
 from vocable.tokenizers.past.pickled import Settings, read_pickle
@@ -101,8 +101,7 @@ def _load_side(side: Any, weights: dict[str, Tensor], name: str, lstm_index: int
     keys = [key.removesuffix(".weight_v") for key in weights if key.startswith(name) and key.endswith(".weight_v")]
     keys.sort(key=lambda key: [int(number) for number in re.findall(r"\d+", key)])
     for conv, key in zip([module for module in side.modules() if isinstance(module, Conv)], keys, strict=True):
-        direction, size = weights.pop(f"{key}.weight_v"), weights.pop(f"{key}.weight_g")
-        weight = direction * (size / torch.linalg.vector_norm(direction, dim=(1, 2), keepdim=True))
+        weight = plain_weight(weights.pop(f"{key}.weight_v"), weights.pop(f"{key}.weight_g"))
         assign(conv, conv.convert(weight, weights.pop(f"{key}.bias")))
     _load_lstm(side.lstm, weights, f"{name}.model.{lstm_index}")
 

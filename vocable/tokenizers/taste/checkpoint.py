@@ -1,7 +1,7 @@
 """Loading the authors' tokenizer, strictly, from their release. Sizes are read off the shapes of the weights."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from transformers import WhisperForConditionalGeneration
 from vocable.layers.compact import load_compact
 from vocable.pretrained.whisper import whisper_config
 from vocable.text.backbone import BackboneVocabulary
-from vocable.tokenizers.checkpoints import assign, fetch, fingerprint, fitting
+from vocable.tokenizers.checkpoints import Weights, assign, count_layers, fetch, fingerprint, fitting
 from vocable.tokenizers.shards import Shards
 from vocable.tokenizers.taste.config import AggregatorConfig, SavedTaste, TasteSettings, UnitsConfig
 from vocable.tokenizers.taste.listener import ROLE, ReleasedListener
@@ -43,8 +43,6 @@ _SUPPORTED = {
     "speech_decoder_config.encoder__pos_enc_layer_type": "rel_pos_espnet",
     "speech_decoder_config.llm__pos_enc_layer_type": "rel_pos_espnet",
 }
-
-Weights = dict[str, Tensor]
 
 
 class ReleasedTaste(Taste):
@@ -94,7 +92,7 @@ def layer(take: Callable[[str], Tensor], key: str) -> tuple[Tensor, Tensor]:
 def _whisper(name: str, shards: Shards) -> Any:
     """The encoder and the aggregator's embeddings. The decoder's blocks are only shapes for the aggregator to copy."""
     config = whisper_config(name, ROLE)
-    config.decoder_layers = _count(shards, f"{_AGGREGATOR}.layers")
+    config.decoder_layers = count_layers(shards, f"{_AGGREGATOR}.layers")
     with torch.device("meta"):
         model: Any = WhisperForConditionalGeneration(config)
     encoder, decoder = model.model.encoder, model.model.decoder
@@ -105,10 +103,6 @@ def _whisper(name: str, shards: Shards) -> Any:
     return model
 
 
-def _count(weights: Mapping[str, Tensor], prefix: str) -> int:
-    return len({key[len(prefix) :].split(".")[1] for key in weights if key.startswith(f"{prefix}.")})
-
-
 def _sizes(weights: Weights, whisper: str, shallow_layer: int) -> TasteSettings:
     _, codebook_size, width = weights[f"{QUANTIZER}.layers.0._codebook.embed"].shape
     heads, head_width = weights[f"{_DECODER}.llm.encoders.0.self_attn.pos_bias_u"].shape
@@ -116,17 +110,19 @@ def _sizes(weights: Weights, whisper: str, shallow_layer: int) -> TasteSettings:
         whisper=whisper,
         vocoder=COSYVOICE,
         width=width,
-        levels=_count(weights, f"{QUANTIZER}.layers"),
+        levels=count_layers(weights, f"{QUANTIZER}.layers"),
         codebook_size=codebook_size,
         speaker_width=weights[f"{_DECODER}.spk_embed_affine_layer.weight"].shape[-1],
-        aggregator=AggregatorConfig(shallow_layer, _count(weights, f"{_AGGREGATOR}.layers"), 0, unit_length=False),
+        aggregator=AggregatorConfig(
+            shallow_layer, count_layers(weights, f"{_AGGREGATOR}.layers"), 0, unit_length=False
+        ),
         units=UnitsConfig(
-            layers=_count(weights, f"{_DECODER}.llm.encoders"),
+            layers=count_layers(weights, f"{_DECODER}.llm.encoders"),
             width=heads * head_width,
             heads=heads,
             feedforward=len(weights[f"{_DECODER}.llm.encoders.0.feed_forward.w_1.bias"]),
-            text_layers=_count(weights, f"{_DECODER}.text_encoder.encoders"),
-            speech_layers=_count(weights, f"{_DECODER}.audio_token_encoder.encoders"),
+            text_layers=count_layers(weights, f"{_DECODER}.text_encoder.encoders"),
+            speech_layers=count_layers(weights, f"{_DECODER}.audio_token_encoder.encoders"),
             positions="relative",
             input_width=weights[f"{_DECODER}.text_embedding.weight"].shape[-1],
         ),

@@ -1,6 +1,5 @@
 """Loading the vocoder, strictly, from TASTE's `voice_generator.pth`. Sizes are read off the shapes of the weights."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -9,10 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vocable.errors import VocableError
 from vocable.layers.conv import Conv
 from vocable.layers.relative import RelativeTransformer
-from vocable.tokenizers.checkpoints import assign, fingerprint, fitting
+from vocable.tokenizers.checkpoints import Weights, assign, count_layers, fingerprint, fitting, plain_weight, read_plain
 from vocable.tokenizers.taste.cosyvoice.config import HEAD_WIDTH, VocoderSettings
 from vocable.tokenizers.taste.cosyvoice.vocoder import Vocoder
 
@@ -30,13 +28,12 @@ _BLOCK_KEYS = {
     "mlp_out": ["ff.net.2"],
 }
 
-Weights = dict[str, Tensor]
 Layers = Iterator[tuple[Any, ...]]  # One of our layers, and the names in the file of those whose outputs it joins.
 
 
 def load_vocoder(path: Path) -> Vocoder:
     """The frozen vocoder, in fp32 on the CPU, with its weight norm folded."""
-    weights = _read(path)
+    weights = {key: tensor.float() for key, tensor in read_plain(path, "vocoder").items()}
     with fitting(weights, f"The weights in {path} are not those of CosyVoice's vocoder"):
         settings = _sizes(weights)
         identity = fingerprint({"model": "cosyvoice", **asdict(settings)}, weights)
@@ -56,20 +53,7 @@ def load_vocoder(path: Path) -> Vocoder:
     return vocoder.eval().requires_grad_(False)
 
 
-def _read(path: Path) -> Weights:
-    try:
-        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        return {key: tensor.detach().float() for key, tensor in stored.items()}
-    except Exception as error:  # A damaged pickle can fail in any way.
-        raise VocableError(
-            f"{path} is missing, damaged, or not a vocoder's plain weights. Download or copy it again."
-        ) from error
-
-
 def _sizes(weights: Weights) -> VocoderSettings:
-    def count(prefix: str) -> int:
-        return len({found[1] for key in weights if (found := re.match(rf"{prefix}\.(\d+)\.", key))})
-
     units, encoder_width = weights["flow.input_embedding.weight"].shape
     mels, speaker_width = weights["flow.spk_embed_affine_layer.weight"].shape
     heads, _ = weights["flow.encoder.encoders.0.self_attn.pos_bias_u"].shape
@@ -79,13 +63,13 @@ def _sizes(weights: Weights) -> VocoderSettings:
         speaker_width=speaker_width,
         mels=mels,
         encoder_width=encoder_width,
-        encoder_depth=count("flow.encoder.encoders"),
+        encoder_depth=count_layers(weights, "flow.encoder.encoders"),
         encoder_heads=heads,
         encoder_hidden=weights["flow.encoder.encoders.0.feed_forward.w_1.bias"].numel(),
         unet_width=unet_width,
         unet_heads=inner // HEAD_WIDTH,
-        unet_middle_stages=count(f"{_UNET}.mid_blocks"),
-        unet_stage_depth=count(f"{_UNET}.down_blocks.0.1"),
+        unet_middle_stages=count_layers(weights, f"{_UNET}.mid_blocks"),
+        unet_stage_depth=count_layers(weights, f"{_UNET}.down_blocks.0.1"),
         pitch_width=weights["hift.f0_predictor.condnet.0.bias"].numel(),
         hift_width=weights["hift.conv_pre.bias"].numel(),
     )
@@ -160,7 +144,5 @@ def _convert(weights: Weights, layer: nn.Module, keys: list[str]) -> Weights:
         return layer.convert(take)
     if not isinstance(layer, Conv):
         return {name: take(name) for name in layer.state_dict()}
-    if f"{keys[0]}.weight" in weights:
-        return layer.convert(take("weight"), take("bias"))
-    direction = take("weight_v")
-    return layer.convert(direction * (take("weight_g") / direction.norm(dim=(1, 2), keepdim=True)), take("bias"))
+    weight = take("weight") if f"{keys[0]}.weight" in weights else plain_weight(take("weight_v"), take("weight_g"))
+    return layer.convert(weight, take("bias"))
