@@ -17,6 +17,7 @@ METADATA = {"format_version": "1", "fingerprint": "abc", "num_samples": "100"}
     [
         Tokens(CODES, None, 100, "abc"),
         Tokens(None, LATENTS, 100, "abc"),
+        Tokens(None, LATENTS, torch.tensor(100), "abc"),  # one of a batch's lengths
         Tokens(CODES[:0], LATENTS[:0], 0, "abc"),
         Tokens(CODES, LATENTS, 100, "abc", ("déjà", "見た"), LATENTS[:, :2], LATENTS, LATENTS[0]),
     ],
@@ -27,7 +28,7 @@ def test_saved_tokens_load_again(tmp_path, tokens):
     assert loaded.steps == tokens.steps
     for field in fields(Tokens):
         ours, theirs = getattr(tokens, field.name), getattr(loaded, field.name)
-        assert torch.equal(ours, theirs) if isinstance(ours, torch.Tensor) else ours == theirs
+        assert torch.equal(ours, theirs) if isinstance(theirs, torch.Tensor) else ours == theirs
 
 
 def test_the_file_is_plain_safetensors(tmp_path):
@@ -42,6 +43,8 @@ def test_the_file_is_plain_safetensors(tmp_path):
         (CODES[0], None, r"\[steps, levels\]"),
         (CODES.float(), None, "int64"),
         (None, LATENTS[None], r"\[steps, width\]"),
+        (CODES.numpy(), None, "tensors, not ndarray"),
+        (None, LATENTS.numpy(), "tensors, not ndarray"),
         (CODES, LATENTS[:1], "2 steps and the latents 1"),
     ],
 )

@@ -34,6 +34,9 @@ class Tokens:
         codes, latents = self.codes, self.latents
         if codes is None and latents is None:
             raise VocableError("Tokens need codes, latents or both.")
+        for each in codes, latents:
+            if not isinstance(each, Tensor | None):
+                raise VocableError(f"Tokens hold tensors, not {type(each).__name__}. Use torch.as_tensor.")
         if codes is not None and (codes.ndim != 2 or codes.dtype != torch.int64):
             raise VocableError(f"Codes must be int64 [steps, levels], not {codes.dtype} {list(codes.shape)}.")
         if latents is not None and (latents.ndim != 2 or not latents.is_floating_point()):
@@ -64,7 +67,7 @@ class Tokens:
         metadata = {
             "format_version": str(FORMAT_VERSION),
             "fingerprint": self.fingerprint,
-            "num_samples": str(self.num_samples),
+            "num_samples": str(int(self.num_samples)),
         }
         if self.words is not None:
             metadata["words"] = json.dumps(self.words, ensure_ascii=False)
