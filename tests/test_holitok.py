@@ -145,6 +145,14 @@ def test_other_wrappings_of_the_weights_load_alike(holitok, tmp_path):
         holitok.semantic_encoder()
 
 
+def test_a_checkpoint_in_the_hubs_cache_loads_by_its_path(holitok, tmp_path):
+    save_holitok(tmp_path / "blob", small_holitok())
+    (tmp_path / "model.pt").symlink_to("blob")
+    (tmp_path / "semantic.pt").symlink_to("blob")
+    found = vocable.load_tokenizer(tmp_path / "model.pt", "cpu")
+    assert (found.fingerprint, found.spec.semantic) == (holitok.fingerprint, True)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -245,6 +245,8 @@ def test_unknown_names_are_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "whisper"}')
     with pytest.raises(VocableError, match="not a speech tokenizer"):
         load_tokenizer(tmp_path)
+    with pytest.raises(VocableError, match="Give its folder"):
+        load_tokenizer(tmp_path / "config.json")
 
 
 @pytest.fixture(scope="module")

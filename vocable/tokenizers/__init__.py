@@ -10,7 +10,7 @@ from vocable.errors import VocableError, unknown
 from vocable.files import PathLike, read_json
 from vocable.plugins import is_plugin, plugin_class
 from vocable.tokenizers.base import Tokenizer, TokenizerSpec
-from vocable.tokenizers.checkpoints import fetch, fingerprint
+from vocable.tokenizers.checkpoints import DESCRIPTION, WEIGHTS, fetch, fingerprint
 from vocable.tokenizers.frames import FrameTokenizer
 from vocable.tokenizers.holitok.checkpoint import CODEC, FOLDERS, REPOSITORY, load_holitok, load_released
 from vocable.tokenizers.holitok.saved import load_trained_holitok
@@ -112,7 +112,7 @@ def _load(name: str) -> Tokenizer:
         return _load_cosyvoice(name, source)
     if Path(name).is_absolute() and Path(name, PAST_FILE).is_file():
         return load_past(name, Path(name, PAST_FILE))
-    config = read_json(fetch(source, "config.json"))
+    config = read_json(fetch(source, DESCRIPTION))
     if describes_release(config):
         return _load_released_taste(name, source)
     kind = str(config.get("model_type")) if isinstance(config, dict) else None
@@ -127,7 +127,12 @@ def _full_name(name: PathLike) -> str:
         return name
     name = str(name)
     if name and Path(name).exists():
-        return str(Path(name).resolve())
+        if Path(name).name in (DESCRIPTION, WEIGHTS):
+            raise VocableError(f"{name} is only a part of a tokenizer. Give its folder.")
+        path, real = Path(name), Path(name).resolve()
+        # In the Hub's cache a checkpoint links to a blob, which has neither its suffix nor its neighbours.
+        blob = path.suffix.lower() in CHECKPOINTS and real.suffix.lower() not in CHECKPOINTS
+        return str(path.parent.resolve() / path.name if blob else real)
     if name in PRETRAINED.values() and name != PRETRAINED["mimi"]:
         return next(short for short, source in PRETRAINED.items() if source == name)
     if "/" not in name and not Path(name).suffix:
