@@ -11,6 +11,7 @@ from transformers import EncodecModel
 
 import vocable
 from vocable import VocableError, plugins
+from vocable.tokenizers import FrameTokenizer, TokenizerSpec
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -38,6 +39,23 @@ def test_the_example_is_short_and_gives_encodecs_own_codes_and_sound(encodec):
 def test_a_model_trains_on_a_plugged_in_tokenizer(encodec, manifest, tmp_path):
     train_micro(manifest, tmp_path, {"tokenizer": encodec.name, "head": "codes", "speech.width": 8, "train.steps": 1})
     assert vocable.load(tmp_path, "cpu").speak("red").sample_rate == 24000
+
+
+class Samples(FrameTokenizer):
+    def __init__(self, name):
+        super().__init__(name, TokenizerSpec(16000, 1, 0, 0, 1, streams=False), "samples")
+
+    def _encode_rows(self, wave, lengths):
+        return None, wave[:, :, None]
+
+    def _decode_rows(self, latents, lengths):
+        return latents[:, :, 0]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_tokenizer_needs_no_weights(precision):
+    tokenizer, clip = vocable.load_tokenizer(f"py:{__name__}.Samples", "cpu", precision), hum([1])[0]
+    assert torch.equal(tokenizer.decode(tokenizer.encode(clip)).samples[0], clip.mono(16000))
 
 
 def test_a_saved_model_imports_only_what_its_user_has_chosen(unmet, cli, toy_store, monkeypatch):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple, Protocol, Self, overload
 
@@ -87,7 +88,7 @@ class Tokenizer(nn.Module, ABC):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return next((each.device for each in chain(self.parameters(), self.buffers())), torch.device("cpu"))
 
     @property
     def listening_rate(self) -> int:
@@ -147,8 +148,9 @@ class Tokenizer(nn.Module, ABC):
         raise VocableError(f"The tokenizer '{self.name}' has no semantic encoder. Use a HoliTok.")
 
     def use_bf16(self, side: str) -> None:
-        """Convert the "encoder" or the "decoder"."""
-        self.get_submodule(side).bfloat16()
+        """Convert the "encoder" or the "decoder", if there is one."""
+        if isinstance(part := getattr(self, side, None), nn.Module):
+            part.bfloat16()
 
     def pack(self, folder: Path) -> None:
         """Save a copy to travel with a model, if this was trained with Vocable. Others are found again by name."""

@@ -33,7 +33,6 @@ class Waveform(CausalTokenizer):
         hop = sample_rate // _FRAME_RATE
         spec = TokenizerSpec(sample_rate, hop, levels=0, codebook_size=0, width=hop, streams=True, raw=True)
         super().__init__(waveform_name(sample_rate), spec, f"{WAVEFORM}-{sample_rate}")
-        self.encoder, self.decoder = nn.Identity(), nn.Identity()
         self.anchor = nn.Parameter(torch.zeros(0))  # gives it a device
 
     def _encode_piece(self, wave: Tensor, state: State) -> tuple[Tensor, Tensor]:
