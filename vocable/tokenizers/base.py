@@ -55,6 +55,12 @@ class Encoded(NamedTuple):
     latents: Tensor  # [batch, steps, width]
     lengths: Tensor  # [batch], in steps
 
+    @classmethod
+    def of(cls, codes: list[Tensor], latents: list[Tensor]) -> Self:
+        """From each row's own."""
+        lengths = torch.tensor([len(row) for row in codes], device=codes[0].device)
+        return cls(pad_sequence(codes, True), pad_sequence(latents, True), lengths)
+
 
 class EncoderStream(Protocol):
     def push(self, samples: Tensor | np.ndarray) -> Tokens:

@@ -67,7 +67,7 @@ class Taste(Tokenizer):
         vectors = [self._listen(Audio(row[:count], self.spec.sample_rate), None)[0] for row, count in rows]
         codes = [self.quantize(each) for each in vectors]
         latents = [self.dequantize(ids) + (each - each.detach()) for ids, each in zip(codes, vectors, strict=True)]
-        return Encoded(pad_sequence(codes, True), pad_sequence(latents, True), torch.tensor(list(map(len, codes))))
+        return Encoded.of(codes, latents)
 
     def decode_padded(self, latents: Tensor, lengths: Tensor | None = None) -> Tensor:
         raise VocableError(f"The tokenizer '{self.name}' needs the words too. Give Tokens to decode.")

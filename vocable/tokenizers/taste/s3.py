@@ -4,10 +4,8 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from vocable.audio import Audio
 from vocable.devices import autocast
@@ -47,8 +45,7 @@ class CosyVoice(Tokenizer):
         counts = [wave.shape[1]] * len(wave) if lengths is None else lengths.tolist()
         clips = (Audio(row[:count], SAMPLE_RATE) for row, count in zip(wave.detach().cpu(), counts, strict=True))
         codes = [self._units(clip.mono(LISTENING_RATE)).to(wave.device) for clip in clips]
-        latents = pad_sequence([self.dequantize(each) for each in codes], True)
-        return Encoded(pad_sequence(codes, True), latents, torch.tensor([len(each) for each in codes]))
+        return Encoded.of(codes, [self.dequantize(each) for each in codes])
 
     def decode_padded(self, latents: Tensor, lengths: Tensor | None = None) -> Tensor:
         raise VocableError(f"The tokenizer '{self.name}' needs a voice too. Give Tokens to decode.")
