@@ -30,16 +30,21 @@ class SpectrogramCritics(nn.Module):
         return [critic(wave) for critic in self.critics.values()]
 
 
+def spectrum_layers(width: int) -> tuple[nn.Sequential, nn.Module]:
+    """The hidden layers and the last one of a critic of [batch, real and imaginary, frames, frequencies]."""
+    layers = nn.Sequential(
+        nn.Conv2d(2, width, (3, 9), padding=(1, 4)),
+        *(weight_norm(nn.Conv2d(width, width, (3, 9), (1, 2), (gap, 4), (gap, 1))) for gap in (1, 2, 4)),
+        weight_norm(nn.Conv2d(width, width, 3, padding=1)),
+    )
+    return layers, weight_norm(nn.Conv2d(width, 1, 3, padding=1))
+
+
 class _Critic(nn.Module):
     def __init__(self, size: int, width: int) -> None:
         super().__init__()
         self.size = size
-        self.layers = nn.Sequential(
-            nn.Conv2d(2, width, (3, 9), padding=(1, 4)),
-            *(weight_norm(nn.Conv2d(width, width, (3, 9), (1, 2), (gap, 4), (gap, 1))) for gap in (1, 2, 4)),
-            weight_norm(nn.Conv2d(width, width, 3, padding=1)),
-        )
-        self.output = weight_norm(nn.Conv2d(width, 1, 3, padding=1))
+        self.layers, self.output = spectrum_layers(width)
 
     def forward(self, wave: Tensor) -> Verdict:
         x, features = spectrogram(wave, self.size).permute(0, 3, 1, 2), []  # Channels stay last in memory.

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from vocable.tokenizers.losses.constant_q import OCTAVES, ConstantQ
-from vocable.tokenizers.losses.critics import Verdict
+from vocable.tokenizers.losses.critics import Verdict, spectrum_layers
 
 _PERIODS = (2, 3, 5, 7, 11)
 _TRANSFORMS = ((512, 24), (256, 36), (256, 48))  # hop, and bins to the octave
@@ -64,12 +64,7 @@ class _SpectrumCritic(_Critic):
         self.transform = ConstantQ(hop, bins)
         # Octaves come from different sample rates, and are out of step until each has had a filter of its own.
         self.octaves = nn.Conv2d(2 * OCTAVES, 2 * OCTAVES, (3, 9), padding=(1, 4), groups=OCTAVES)
-        self.layers = nn.Sequential(
-            nn.Conv2d(2, width, (3, 9), padding=(1, 4)),
-            *(weight_norm(nn.Conv2d(width, width, (3, 9), (1, 2), (gap, 4), (gap, 1))) for gap in (1, 2, 4)),
-            weight_norm(nn.Conv2d(width, width, 3, padding=1)),
-        )
-        self.output = weight_norm(nn.Conv2d(width, 1, 3, padding=1))
+        self.layers, self.output = spectrum_layers(width)
 
     def forward(self, wave: Tensor) -> Verdict:
         x = self.octaves(self.transform(wave).flatten(1, 2)).unflatten(1, (OCTAVES, 2))
