@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple, Protocol, Self, overload
 
@@ -54,6 +55,12 @@ class Encoded(NamedTuple):
     latents: Tensor  # [batch, steps, width]
     lengths: Tensor  # [batch], in steps
 
+    @classmethod
+    def of(cls, codes: list[Tensor], latents: list[Tensor]) -> Self:
+        """From each row's own."""
+        lengths = torch.tensor([len(row) for row in codes], device=codes[0].device)
+        return cls(pad_sequence(codes, True), pad_sequence(latents, True), lengths)
+
 
 class EncoderStream(Protocol):
     def push(self, samples: Tensor | np.ndarray) -> Tokens:
@@ -87,7 +94,7 @@ class Tokenizer(nn.Module, ABC):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return next((each.device for each in chain(self.parameters(), self.buffers())), torch.device("cpu"))
 
     @property
     def listening_rate(self) -> int:
@@ -147,8 +154,9 @@ class Tokenizer(nn.Module, ABC):
         raise VocableError(f"The tokenizer '{self.name}' has no semantic encoder. Use a HoliTok.")
 
     def use_bf16(self, side: str) -> None:
-        """Convert the "encoder" or the "decoder"."""
-        self.get_submodule(side).bfloat16()
+        """Convert the "encoder" or the "decoder", if there is one."""
+        if isinstance(part := getattr(self, side, None), nn.Module):
+            part.bfloat16()
 
     def pack(self, folder: Path) -> None:
         """Save a copy to travel with a model, if this was trained with Vocable. Others are found again by name."""
