@@ -13,6 +13,8 @@ import vocable
 from vocable import VocableError
 from vocable.decoding.cache import Cache
 from vocable.layers.packing import Packing
+from vocable.lm.parts import Given, Speak
+from vocable.lm.sequence import Marker
 from vocable.pretrained.backbone import Backbone
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -92,6 +94,19 @@ def test_smollm2_packs_and_learns_with_its_own_tokens(train_toy, tmp_path):
     assert backbone.packs
     assert isinstance(model.transcribe(hum([0])[0]), str)
     shutil.rmtree(tmp_path)  # gigabytes
+
+
+def test_generation_ends_where_a_table_of_positions_does(train_toy, tmp_path, caplog):
+    make_backbone(tmp_path / "backbone", "gpt2", n_positions=64)
+    train_toy(tmp_path / "run", {"backbone": str(tmp_path / "backbone"), "layouts.asr": 1, "train.steps": 1})
+    model = vocable.load(tmp_path / "run", "cpu", compile=False)
+    model._bans[:, model.vocabulary.end_id] = -torch.inf
+    model.lm.stop.bias.fill_(-100)
+    assert model.transcribe(hum([0, 1, 2])[0])
+    assert "cut short" in caplog.text
+    assert model.speak("red one red one").stop_reason == "length"
+    with pytest.raises(VocableError, match="has only 64 positions"):
+        model.generate([[Given([1] * 65, Marker.WORD), Speak(None, 65)]])
 
 
 def test_a_model_that_sees_ahead_is_refused(train_toy, tmp_path):

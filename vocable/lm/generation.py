@@ -26,9 +26,10 @@ class Generation:
     def __init__(self, model: SpeechLM, pace: Pace | None, bans: Tensor, rows: int, precision: str = "fp32") -> None:
         """`bans` is [2, text ids]: minus infinity at the ids that a text may not hold before it may end, and after."""
         self._pace, self.engine = pace, Engine(_Passes(model, bans, precision), rows, model.device)
+        self._positions = model.backbone.max_positions
 
     def add(self, parts: Iterable[Part], seed: int, temperature: float) -> tuple[Output, Job]:
-        program, parts = Program(self._pace, keyed(seed), temperature), iter(parts)
+        program, parts = Program(self._pace, self._positions, keyed(seed), temperature), iter(parts)
         first = list(islice(parts, 2))
         return program.output, self.engine.add(program.follow(chain(first, parts)), _voiced(*first))
 

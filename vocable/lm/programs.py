@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from vocable.diffusion_head.dit import Past
+from vocable.errors import VocableError
 from vocable.lm.ctc import Prefix
 from vocable.lm.parts import Compose, Given, Part, Say, Speak, Write
 from vocable.lm.sequence import Marker, Sequence
@@ -91,13 +92,27 @@ class Ask:
 Asks = Generator[Ask, Reply, None]
 
 
+class _NoRoom(VocableError):
+    """A backbone with a table of positions would fail the whole batch beyond its last."""
+
+
 class Program:
-    def __init__(self, pace: Pace | None, rng: np.random.Generator, temperature: float) -> None:
+    def __init__(self, pace: Pace | None, positions: int, rng: np.random.Generator, temperature: float) -> None:
         self.output, self._pace, self._rng, self._temperature = Output(), pace, rng, temperature
+        self._positions, self._taken = positions, 0
         self._inputs = Sequence()  # that the model has yet to read
         self._past = Past()
 
     def follow(self, parts: Iterable[Part]) -> Asks:
+        """Where the backbone's positions end, so does the output."""
+        try:
+            yield from self._follow(parts)
+        except _NoRoom:
+            if not (self.output.steps or self.output.ids):
+                raise
+            self.output.stop_reason = "length"
+
+    def _follow(self, parts: Iterable[Part]) -> Asks:
         for part in parts:
             if isinstance(part, Given) or (isinstance(part, Write) and part.ids is not None):
                 part.add_to(self._inputs)
@@ -112,6 +127,9 @@ class Program:
 
     def _ask(self, **wanted: Any) -> Ask:
         inputs, self._inputs = self._inputs, Sequence()
+        self._taken += len(inputs)
+        if self._taken > self._positions:
+            raise _NoRoom(f"The backbone has only {self._positions:,} positions. Give it less to read or to hear.")
         return Ask(inputs, self._rng, temperature=self._temperature, **wanted)
 
     def _speak(self, part: Speak) -> Asks:

@@ -293,8 +293,9 @@ class FrameSpeaker(Model):
                             sound = decoder.push(self._tokens(output.steps[: sent + size], sent))
                         yield sound, output, False
                         sent, size = sent + size, min(2 * size, largest)
+            tokens = self._tokens(output.steps, sent)  # Not aside, so that this waits for the last step.
             with aside(self.lm.device):
-                rest = [decoder.push(self._tokens(output.steps, sent)), decoder.finish()]
+                rest = [decoder.push(tokens), decoder.finish()]
             yield joined(rest, self.tokenizer.spec.sample_rate), output, True
 
         return chunks() if self.tokenizer.spec.streams else whole()
