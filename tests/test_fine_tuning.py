@@ -2,11 +2,12 @@ import shutil
 
 import pytest
 import torch
-from corpus import assert_same_weights, make_corpus, read_rows
+from corpus import assert_same_weights, make_corpus, read_rows, write_manifest
 from safetensors.torch import load_file
 
 import vocable
 from vocable import VocableError
+from vocable.lm.saved import find_model
 from vocable.training.checkpoints import Checkpoints
 
 PARENT = {"head": "gaussian", "layouts.asr": 1, "train.steps": 8}
@@ -57,6 +58,15 @@ def test_characters_that_the_vocabulary_lacks_are_reported(parent, tmp_path, cap
     assert fine_tune(parent, data, tmp_path / "run")["utterances"] <= 8
     assert "lacks: 'i' 'q' 'u'" in caplog.text
     assert "Going without 'clip-0-2'" in caplog.text
+
+
+def test_speech_without_text_leaves_it_its_parents_tasks_and_pace(parent, manifest, train_toy, tmp_path, caplog):
+    rows = [{"audio": str(manifest.parent / row["audio"])} for row in read_rows(manifest)[:4]]
+    data = write_manifest(tmp_path / "untranscribed.jsonl", rows)
+    train_toy(tmp_path / "run", {"init": str(parent), "layouts.speech": 1, "train.steps": 1}, data)
+    before, after = (find_model(run).corpus for run in (parent, tmp_path / "run"))
+    assert (after.untaught, after.steps_per_id) == ([], before.steps_per_id)
+    assert "goes without" not in caplog.text
 
 
 @pytest.mark.parametrize("setting", [{"head": "flow"}, {"speech.width": 8}, {"text.kind": "phones"}])

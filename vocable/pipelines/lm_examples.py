@@ -103,10 +103,6 @@ class Reader(ABC):
                     speaks_answers |= "qa" in self._layouts and bool(example.answer)
         takes_voice = self._speaks and self.config.voice.share > 0 and Voices.can_teach(voices)
         commonest = [language for language, _ in languages.most_common()]
-        if untaught:
-            log.warning(
-                "No row can teach layouts.%s, so the model goes without.", " or layouts.".join(sorted(untaught))
-            )
         lengths = np.sort(np.concatenate([each.store.seconds[each.survey(SURVEY).indices] for each in subsets]))
         return CorpusFacts(
             commonest,

@@ -12,7 +12,7 @@ from vocable.data.sampling import Subset
 from vocable.data.store import is_store
 from vocable.errors import VocableError
 from vocable.lm.model import SpeechLM
-from vocable.lm.saved import Description, Trained, find_model
+from vocable.lm.saved import CorpusFacts, Description, Trained, find_model
 from vocable.noise import seeded
 from vocable.pipelines.config import RunConfig
 from vocable.pipelines.lm_examples import SURVEY
@@ -77,12 +77,9 @@ def build_recipe(
     config: RunConfig, tokenizer: Tokenizer, data: RunData, resumed: Description | None = None
 ) -> LanguageModelRecipe:
     """It writes nothing, and gives the same on every rank."""
+    init = find_model(config.init) if config.init and not resumed else None
     with seeded(torch.device("cpu"), config.train.seed):
-        start = None
-        if resumed:
-            start = resumed.build(tokenizer, config)
-        elif config.init:
-            start = find_model(config.init).load(tokenizer, config)
+        start = resumed.build(tokenizer, config) if resumed else init.load(tokenizer, config) if init else None
         donors = {} if resumed else load_donors(config, tokenizer)
         parent = start or donors.get("backbone")
         vocabulary = parent.vocabulary if parent else learn_vocabulary(config.text, config.text_source, data.training)
@@ -105,15 +102,10 @@ def build_recipe(
 
     voices = [reader.voices(subset) for subset in training]
     facts = resumed.corpus if resumed else reader.corpus_facts(training, voices)
-    if start:  # A language that the parent learnt stays open.
-        facts = replace(facts, languages=list(dict.fromkeys(facts.languages + start.corpus.languages)))
-        facts = replace(facts, speaks_answers=facts.speaks_answers or start.corpus.speaks_answers)
-        facts = replace(facts, styles=list(dict.fromkeys(facts.styles + start.corpus.styles)))
-        if facts.longest_seconds and start.corpus.longest_seconds:
-            facts = replace(facts, longest_seconds=max(facts.longest_seconds, start.corpus.longest_seconds))
-    if config.init and start and not resumed:
-        learnt = find_model(config.init).config.layouts.trained.keys() - start.corpus.untaught
-        facts = replace(facts, untaught=[name for name in facts.untaught if name not in learnt])
+    if init:
+        facts = _inherited(facts, init)
+    if facts.untaught and not resumed:
+        log.warning("No row can teach layouts.%s, so the model goes without.", " or layouts.".join(facts.untaught))
     log.info(
         "Training %.1fM parameters on %d utterances (%s), validating on %d.",
         sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad) / 1e6,
@@ -128,6 +120,20 @@ def learn_vocabulary(text: TextConfig, backbone: str | None, training: Sequence[
     count = max(SURVEY, _TEXTS_PER_PIECE * text.size * (text.kind == "sentencepiece"))
     examples = (example for subset in training for example in subset.originals.survey(count))
     return build_vocabulary(text, ((each, e.language) for e in examples for each in e.texts), backbone)
+
+
+def _inherited(facts: CorpusFacts, parent: Description) -> CorpusFacts:
+    """What the parent learnt stays open. So does its pace, if the new speech has no text to measure one by."""
+    before = parent.corpus
+    return replace(
+        facts,
+        languages=list(dict.fromkeys(facts.languages + before.languages)),
+        steps_per_id=facts.steps_per_id or before.steps_per_id,
+        untaught=[name for name in facts.untaught if name not in before.taught(parent.config)],
+        speaks_answers=facts.speaks_answers or before.speaks_answers,
+        longest_seconds=max(facts.longest_seconds or 0, before.longest_seconds or 0),
+        styles=list(dict.fromkeys(facts.styles + before.styles)),
+    )
 
 
 def _backbone(config: RunConfig, vocabulary: Vocabulary) -> Backbone:
