@@ -203,6 +203,8 @@ def test_a_run_keeps_a_vocoder_that_was_trained_here(trained_past, rows, tmp_pat
     shutil.rmtree(vocoder)
     train_taste(store.folder, moved := (tmp_path / "run").rename(tmp_path / "moved"))
     assert vocable.load_tokenizer(moved, "cpu").spec.sample_rate == 16000
+    with pytest.raises(VocableError, match=r"began with taste\.vocoder="):
+        train_taste(store.folder, moved, {"taste.vocoder": trained_past.name})
 
 
 def test_a_resumed_run_ends_as_a_whole_one(train):

@@ -60,9 +60,10 @@ class TasteStart:
     def tokenizer(self, folder: RunFolder, device: torch.device) -> Tokenizer:
         """The vocoder, whose store is trained on. The config gets its full name."""
         settings = self._config.taste
-        if folder.under_way and (folder.path / VOCODER).is_dir():  # The run's own copy outlives the original.
+        copied = folder.under_way and (folder.path / VOCODER).is_dir() and folder.read_settings()["taste"]["vocoder"]
+        if copied in (settings.vocoder, str(Path(settings.vocoder).resolve())):  # The copy outlives the original.
             vocoder = load_tokenizer(folder.path / VOCODER, device)
-            vocoder.name = folder.read_settings()["taste"]["vocoder"]
+            vocoder.name = str(copied)
         else:
             vocoder = load_tokenizer(settings.vocoder, device)
         settings.vocoder = vocoder.name
