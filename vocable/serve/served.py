@@ -60,7 +60,7 @@ class Served:
         return card | {
             "languages": model.corpus.languages,
             "styles": model.corpus.styles,
-            "takes_voice": isinstance(model, WordModel) or model.corpus.takes_voice,
+            "takes_voice": model.corpus.takes_voice,
             "takes_history": isinstance(model, WordModel),
             "speaks_answers": model.speaks_answers,
         }
