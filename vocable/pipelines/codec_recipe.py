@@ -82,7 +82,7 @@ class CodecRecipe:
         texts: list[list[int]] = [[] for _ in range(rows)]
         frames, text_frames = [0] * rows, [0] * rows
         for row, pick in enumerate(picks):
-            store = (self.data.training if step else self.data.validation)[pick.source].store
+            store = self.data.store_of(pick, step)
             rng = keyed(self._config.train.seed, step, store.keys[pick.row], pick.source, pick.draw)
             first = int(rng.integers(max(1, int(store.seconds[pick.row] * self._rate) - samples // 2)))
             (example, piece), start = read_crop(store, pick.row, first, samples), first / self._rate

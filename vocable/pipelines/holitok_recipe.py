@@ -95,7 +95,7 @@ class HoliTokRecipe:
         pieces, starts, noises, tasks = [], [], [], []
         keys: list[Hashable] = []
         for row, pick in enumerate(picks):
-            store = (self.data.training if step else self.data.validation)[pick.source].store
+            store = self.data.store_of(pick, step)
             rng = keyed(self._config.train.seed, step, store.keys[pick.row], pick.source, pick.draw)
             spare = round(float(store.seconds[pick.row]) * self._rate) - most * hop
             first, sign = int(rng.integers(max(0, spare) + 1)), float(rng.choice([-1, 1]))

@@ -15,7 +15,6 @@ from vocable.audio import Audio
 from vocable.data.augment import shuffled_phrases
 from vocable.data.example import Example
 from vocable.data.sampling import Pick, Sampler, Voices, one_pass
-from vocable.data.store import Store
 from vocable.devices import moved
 from vocable.errors import VocableError
 from vocable.lm.layouts import SPEAKING, teach
@@ -55,10 +54,10 @@ class LanguageModelRecipe:
         """Validation has the same layouts and noise every time."""
         sequences, seeds = [], []
         for pick in picks:
-            store = self._store(pick, training=bool(step))
+            store = self.data.store_of(pick, step)
             example, seed = store[pick.row], (self._config.train.seed, step, store.keys[pick.row])
             try:
-                sequences.append(self._sequence(pick, example, keyed(*seed, example.copy), training=bool(step)))
+                sequences.append(self._sequence(pick, example, keyed(*seed, example.copy), step))
                 seeds.append(stable_hash(*seed, example.copy, "noise"))
             except VocableError as error:  # A large store is only surveyed, and one row must not end a long run.
                 log.error("Leaving '%s' out of this step. %s", example.id, error)
@@ -103,11 +102,8 @@ class LanguageModelRecipe:
         terms = model(packed, [np.random.default_rng(seed) for seed in batch.seeds], batch.step)
         return {name: values.sum() / max(totals[_targets_of(name)], 1) for name, values in terms.items()}
 
-    def _store(self, pick: Pick, training: bool) -> Store:
-        return (self.data.training if training else self.data.validation)[pick.source].store
-
-    def _sequence(self, pick: Pick, example: Example, rng: np.random.Generator, training: bool) -> Sequence:
-        config, reader = self._config, self._reader
+    def _sequence(self, pick: Pick, example: Example, rng: np.random.Generator, step: int | None) -> Sequence:
+        config, reader, training = self._config, self._reader, bool(step)
         if training and config.speech.sample:
             example = example.sampled(rng)
         layouts, material = reader.layouts(example), reader.material(example, rng)
@@ -118,7 +114,7 @@ class LanguageModelRecipe:
         if layout in SPEAKING and self.trained.corpus.takes_voice and rng.random() < config.voice.share:
             other = self._voices[training][pick.source].pick(pick.row, rng)
             if other is not None:
-                prompt = self._store(pick, training)[other].tokens.values
+                prompt = self.data.store_of(pick, step)[other].tokens.values
                 material = replace(material, voice=patched(prompt, reader.patch)[: reader.voice_steps])
         if material.style and rng.random() >= config.voice.styled:
             material = replace(material, style=[])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from vocable.data.augment import AugmentConfig
-from vocable.data.sampling import Subset, split_by_id
+from vocable.data.sampling import Pick, Subset, split_by_id
 from vocable.data.store import Index, Store, is_store
 from vocable.errors import VocableError
 from vocable.files import read_json, write_json
@@ -26,6 +26,10 @@ _VALID_EXAMPLES = 2000
 class RunData:
     training: list[Subset]  # one for each corpus
     validation: list[Subset]
+
+    def store_of(self, pick: Pick, step: int | None) -> Store:
+        """Without a step, the pick is one of validation."""
+        return (self.training if step else self.validation)[pick.source].store
 
 
 def load_data(

@@ -155,9 +155,9 @@ class TasteRecipe:
     @torch.no_grad()
     def batch(self, picks: Sequence[Pick], step: int | None, stage: int) -> Batch:
         """Validation gets every level of every word."""
-        subsets, chosen = self.data.training if step else self.data.validation, []
+        chosen = []
         for pick in picks:
-            store = subsets[pick.source].store
+            store = self.data.store_of(pick, step)
             try:
                 read = self._read(example := self._features[store][pick.row])
             except VocableError as error:  # A large store is only surveyed, and one row must not end a long run.
