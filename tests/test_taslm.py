@@ -311,6 +311,9 @@ def test_an_edit_takes_its_new_codes_from_the_words_before(emb, rows, monkeypatc
     (expected,) = emb.deliveries([[*words[:2], "there", "then"]], [[*codes[:2], None, None]], 5)
     assert edited.spans[0]["new"] == "there then" and expected.any() and not seen[1].latents[2:4].any()
     torch.testing.assert_close(seen[0].latents, seen[1].latents.index_copy(0, torch.tensor([2, 3]), expected))
+    monkeypatch.setattr(emb.lm.backbone, "max_positions", 4)
+    with pytest.raises(VocableError, match="Change fewer words"):
+        emb.deliveries([["there"] * 5], [[None] * 5])
 
 
 def test_silence_and_noise_get_no_answer(emb):

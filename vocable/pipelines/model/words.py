@@ -65,7 +65,9 @@ class WordModel(Model):
         scripts = []
         for words, own in zip(texts, codes, strict=True):
             known = [None if each is None else self.lm.space.convert(each[None])[0] for each in own]
-            scripts.append(aligned(replace(self._plain(words), known=known)))
+            material = replace(self._plain(words), known=known)
+            self._check_room(len(material.opening) + sum(map(len, material.words)), "Change fewer words at once.")
+            scripts.append(aligned(material))
         return [self.tokenizer.dequantize(torch.stack(each.steps)).cpu() for each in self.generate(scripts, seed)]
 
     def cascade(self) -> "WordModel":
