@@ -1,4 +1,5 @@
 import io
+import tracemalloc
 
 import av
 import numpy as np
@@ -193,6 +194,16 @@ def test_joined_flacs_are_read_whole_and_by_stretches(tmp_path, cut, rate):
     path.write_bytes(first + second[second.index(b"\xff\xf8", 42) :])
     assert np.array_equal(Audio.load(path).samples[0], PCM / 32768)
     assert np.array_equal(Audio.load(Source(path, 2.25, 2.75)).samples[0], PCM[rate * 9 // 4 : rate * 11 // 4] / 32768)
+
+
+def test_a_late_stretch_of_a_joined_flac_does_not_keep_all_before_it(tmp_path):
+    path, parts = tmp_path / "a.flac", (np.zeros(size, np.int16) for size in (1000, 300 * 8000))
+    first, second = ((soundfile.write(path, part, 8000), path.read_bytes())[1] for part in parts)
+    path.write_bytes(first + second[second.index(b"\xff\xf8", 42) :])
+    tracemalloc.start()
+    frames, (_, peak) = Source(path, 298, 299).read().frames, tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(frames) == 8000 and peak < 3e6
 
 
 def test_an_ogg_file_that_would_lose_sound_is_refused(tmp_path):

@@ -75,7 +75,8 @@ class _SoundFile(soundfile.SoundFile):
         if start and not (self.length is None and isinstance(self.name, io.BytesIO)):
             start -= self.seek(start)
         while len(block := self.read(size, "float64" if self.subtype in WIDE else "float32", always_2d=True)):
-            yield block[start:]
+            if start < len(block):  # An empty view would keep its block in memory.
+                yield block[start:]
             start = max(0, start - len(block))
 
 
