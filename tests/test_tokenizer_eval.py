@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -24,7 +25,10 @@ from vocable.metrics.stoi import stoi
 from vocable.metrics.triphones import Triphone, TriphoneSample, cut_triphones
 from vocable.pipelines import names
 from vocable.pipelines.evaluate import round_trip
+from vocable.tokenizers import PAST_FILE
 from vocable.tokenizers.base import Encoded, Tokenizer, TokenizerSpec
+from vocable.tokenizers.holitok.checkpoint import CODEC
+from vocable.tokenizers.taste.cosyvoice.checkpoint import VOCODER_FILE
 from vocable.unscorable import Unscorable
 
 PROSODY = {"duration_error", "duration_consistency", "pitch_correlation"}
@@ -310,6 +314,13 @@ def test_names_of_tokenizers_and_of_models(tmp_path, monkeypatch):
     assert not any(map(names.is_tokenizer, [tmp_path, "someone/model"]))
     (tmp_path / "config.json").touch()
     assert all(map(names.is_tokenizer, [tmp_path, "someone/codec", "mimi", "slprl/PAST", "mine.th"]))
+
+
+@pytest.mark.parametrize("file", [PAST_FILE, CODEC, Path(VOCODER_FILE).name])
+def test_a_folder_of_the_authors_files_is_a_tokenizer_and_no_corpus(file, tmp_path):
+    (tmp_path / file).touch()
+    with patch("vocable.tokenizers.load_tokenizer", return_value=Lossless()):
+        assert vocable.info(tmp_path)["kind"] == "tokenizer"
 
 
 def test_a_silent_resynthesis_gets_the_worst_scores(labelled, monkeypatch):

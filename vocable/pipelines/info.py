@@ -15,7 +15,7 @@ from vocable.data.survey import describe_corpus, survey
 from vocable.files import PathLike
 
 _WEIGHTS = (".safetensors", ".th", ".pt")
-_NOT_CORPORA = ("store.json", "model.json", "config.json", ".vocable-run", "model.pt", "PAST.th")
+_NOT_CORPORA = ("store.json", "model.json", "config.json", ".vocable-run", "model.pt", "PAST.th", "voice_generator.pth")
 
 
 def info(target: PathLike | None = None, language: str | None = None) -> dict[str, Any]:

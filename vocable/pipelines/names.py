@@ -5,7 +5,7 @@ from pathlib import Path
 from vocable.errors import VocableError
 from vocable.files import PathLike
 from vocable.plugins import is_plugin
-from vocable.tokenizers import CHECKPOINTS, NAMES, PRETRAINED
+from vocable.tokenizers import CHECKPOINTS, NAMES, PAST_FILE, PRETRAINED
 from vocable.tokenizers.checkpoints import fetch
 from vocable.tokenizers.holitok.checkpoint import CODEC
 from vocable.tokenizers.taste.release import RELEASE, holds_cosyvoice, is_release
@@ -24,7 +24,7 @@ def is_tokenizer(name: PathLike) -> bool:
     if path.exists():
         return (
             ((path / "config.json").is_file() and not is_release(name))
-            or (path / CODEC).is_file()
+            or any((path / file).is_file() for file in (CODEC, PAST_FILE))
             or holds_cosyvoice(path)
         )
     if name.count("/") != 1 or name.startswith(("/", ".")) or path.parent.is_dir():
