@@ -17,6 +17,7 @@ import vocable
 from vocable import VocableError
 from vocable.data import manifest
 from vocable.data.corpus import read_corpus, read_rows
+from vocable.pipelines.evaluate.folder import EvaluationFolder
 
 CLIPS = layouts.make_clips()
 
@@ -90,6 +91,18 @@ def test_vctk_and_mls_give_their_speakers_and_mls_its_language(tmp_path):
     assert (row.id, row.speaker, row.language) == ("19_7_0000", "19", "de")
 
 
+def test_mls_in_a_folder_of_another_name_takes_the_language_that_is_given(tmp_path):
+    for name, language in {"mls_subset": "nl", "mls_ger": "nl", "MLS_Polish": "pl"}.items():
+        assert next(read_corpus(layouts.mls(tmp_path, CLIPS[:1], name), "nl")).language == language
+
+
+@pytest.mark.parametrize("line", ["19_7_0000;red one", '"19_7_0000"\t"red"', "red\t19_7_0000", "19_7_0000\tred\tnote"])
+def test_resaved_transcripts_of_mls_are_neither_passed_over_nor_misread(line, tmp_path):
+    put((split := layouts.mls(tmp_path, CLIPS[:1])) / "transcripts.txt", line)
+    with pytest.raises(VocableError, match=r"line 1: .* a tab"):
+        next(read_corpus(split))
+
+
 def test_an_archive_may_hold_the_recordings_of_its_answers(tmp_path):
     asked, answered = (clip.encoded() for clip in CLIPS[:2])
     rows = [{"question_audio": asked, "answer": "Red.", "answer_audio": each} for each in (answered, None)]
@@ -99,7 +112,9 @@ def test_an_archive_may_hold_the_recordings_of_its_answers(tmp_path):
         for name, data in {
             "0.wav": asked,
             "0.answer.wav": answered,
+            "0.answer.txt": b"Red.",
             "0.json": about,
+            "0.txt": b"Which?",
             "1.wav": asked,
             "1.json": about,
         }.items():
@@ -108,6 +123,7 @@ def test_an_archive_may_hold_the_recordings_of_its_answers(tmp_path):
     (first, silent), (second, bad) = (read_rows(tmp_path / name) for name in ("a.parquet", "a.tar"))
     for row in (first, second):
         assert (row.audio.contents(), row.answer_audio.contents()) == (asked, answered)
+    assert (second.text, second.answers) == ("Which?", ("Red.",))
     assert silent.answer_audio is None and "KEY.answer.wav" in bad.reason
 
 
@@ -192,6 +208,12 @@ def test_a_model_is_scored_on_an_archive_as_on_its_manifest(run, tmp_path):
     model, data = vocable.load(run, "cpu"), (layout(tmp_path, CLIPS[:4]) for layout in (layouts.ours, layouts.parquet))
     first, second = (vocable.evaluate(model, each, "asr") for each in data)
     assert first == second
+
+
+def test_an_unfinished_evaluation_within_a_corpus_is_no_part_of_it(tmp_path):
+    before, folder = vocable.info(layouts.sidecars(tmp_path, CLIPS[:2])), EvaluationFolder(tmp_path / "out", tmp_path)
+    folder.collect(1, lambda _: [(0, folder.save(0, vocable.Audio(torch.ones(800), 16000)))])
+    assert vocable.info(tmp_path) == before
 
 
 def damaged(data, rng):

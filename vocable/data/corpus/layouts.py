@@ -14,7 +14,8 @@ from vocable.data.corpus.trees import CHAPTERS, read_recordings
 from vocable.errors import VocableError
 
 _LISTS = (".jsonl", ".json", ".csv", ".tsv", ".psv")
-_OUTPUTS = ("store.json", ".vocable-run", ".vocable-comparison", "evaluation.json")  # which mark folders that we made
+# The files that mark the folders that we made.
+_OUTPUTS = ("store.json", ".vocable-run", ".vocable-comparison", ".vocable-evaluation", "evaluation.json")
 _LOOKED_AT = 100  # of the text files of a folder, and of the rows of each
 _TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
 _HELD_OUT = re.compile(r"(?<![a-z])(test|dev|val|valid|validation|eval)(?![a-z])")

@@ -57,17 +57,16 @@ def _fields(path: Path, tar: tarfile.TarFile, members: Iterator[tarfile.TarInfo]
     answers: list[Source] = []
     for member in members:
         kind = member.name[len(_key(member)) :].lower()
+        field = "answer" if (of_answer := kind.startswith(".answer")) else "text"
         if is_audio(kind):
             contents: Callable[[], bytes] = partial(_read_at, path, member.offset_data, member.size)
             if not isinstance(tar.fileobj, io.BufferedReader):  # A compressed one cannot be entered in the middle.
                 contents = partial(bytes, read(member, _MOST_BYTES))
-            (answers if kind.startswith(".answer") else sources).append(
-                Source(path, member=member.name, contents=contents)
-            )
-        elif kind.endswith(".json"):
+            (answers if of_answer else sources).append(Source(path, member=member.name, contents=contents))
+        elif kind.endswith(".json") and not of_answer:
             row |= known_fields(json_object(read(member, MAX_LINE_CHARACTERS)))
-        elif kind.endswith((".txt", ".text")) and (not texts or "normalized" in kind):
-            texts["text"] = read(member, MAX_LINE_CHARACTERS).decode("utf-8-sig", "surrogateescape")
+        elif kind.endswith((".txt", ".text")) and (field not in texts or "normalized" in kind):
+            texts[field] = read(member, MAX_LINE_CHARACTERS).decode("utf-8-sig", "surrogateescape")
     if len(sources) != 1 or len(answers) > 1:
         found = f"{len(sources)} recordings" + f" and {len(answers)} of answers" * bool(answers)
         raise VocableError(f"The sample has {found}. If this is not a WebDataset, unpack it.")

@@ -26,6 +26,7 @@ _RESULT = "evaluation.json"
 _ROWS = "utterances.jsonl"
 _PROGRESS = "progress.jsonl"  # the job's digest, and then each finished item's number and row
 _AUDIO = "audio"
+_MARKER = ".vocable-evaluation"  # so that a corpus around the folder does not take its audio in
 
 Row = dict[str, Any]
 
@@ -99,6 +100,7 @@ class EvaluationFolder:
         if rows:
             log.info("%d items are done already in %s.", len(rows), self.path)
         write_text(progress, job + "".join(map(_line, rows.items())))
+        write_text(self.path / _MARKER, "")
         return rows
 
 
