@@ -15,6 +15,7 @@ from transformers import WavLMForXVector as Verifier
 
 import vocable
 from vocable import Audio, VocableError
+from vocable.errors import Unavailable
 from vocable.metrics.endings import is_cut_off, repeated_pairs
 from vocable.pipelines.evaluate import judges, speech
 from vocable.pipelines.evaluate.judges import Judges
@@ -108,6 +109,17 @@ def test_a_seed_tts_list_gives_the_prompts_and_a_failure_counts_as_silence(model
     meta.write_text("u1|one|prompt-wavs/a.wav|red | one.")
     with pytest.raises(VocableError, match="line 1"):
         vocable.evaluate(model, meta)
+
+
+@pytest.mark.parametrize(
+    ("task", "method"), [("tts", "read"), ("continue", "continue_speech"), ("storycloze", "plausibility")]
+)
+def test_a_part_that_cannot_be_had_is_not_the_models_failure(model, manifest, tmp_path, task, method):
+    for number in (0, 1):
+        hum([number])[0].save(tmp_path / f"{number}_story.wav")
+    data, judge = tmp_path if task == "storycloze" else manifest, [*HUM_JUDGE, "text=py:own_parts.Counting"]
+    with patch.object(model, method, side_effect=Unavailable("No network.")), pytest.raises(Unavailable):
+        vocable.evaluate(model, data, task, judge=judge)
 
 
 def test_a_continuations_perplexity_is_over_all_its_tokens(model, manifest, tmp_path):

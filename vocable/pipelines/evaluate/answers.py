@@ -11,13 +11,12 @@ from vocable.data.manifest import Utterance, blame
 from vocable.data.store import is_store
 from vocable.errors import VocableError
 from vocable.metrics.answers import contains_answer
-from vocable.pipelines.evaluate.figures import Scores, summary
+from vocable.pipelines.evaluate.figures import Scores, refusal, summary
 from vocable.pipelines.evaluate.folder import EvaluationFolder, Row
 from vocable.pipelines.evaluate.items import CHUNK
 from vocable.pipelines.evaluate.judges import Judges
 from vocable.pipelines.model import Model, WordModel
 from vocable.pretrained.backbone import SCRATCH
-from vocable.progress import log
 from vocable.tokens import Tokens
 
 _ANSWER_TOKENS = 32  # of a backbone's own. A longer answer would hold the reference by chance.
@@ -83,8 +82,7 @@ def _trials(
         try:
             heard[number] = model.listen(audio)
         except VocableError as error:
-            log.warning("'%s': %s It counts as wrong.", questions[number].id, error)
-            yield number, {"refused": str(error)}
+            yield number, {"refused": refusal(error, questions[number].id, "wrong")}
     limit = _ANSWER_TOKENS if model.config.text.kind == "backbone" else None
     answers = model.answer([*heard.values()], seed=seed, max_tokens=limit)
     sounds = [answer.audio for answer in answers if answer.audio]

@@ -10,13 +10,12 @@ from vocable.data.manifest import blame
 from vocable.errors import VocableError
 from vocable.metrics.endings import repeated_pairs
 from vocable.metrics.error_rate import units
-from vocable.pipelines.evaluate.figures import Scores, noting, summary
+from vocable.pipelines.evaluate.figures import Scores, noting, refusal, summary
 from vocable.pipelines.evaluate.folder import EvaluationFolder, Row
 from vocable.pipelines.evaluate.items import CHUNK, Item, read_items
 from vocable.pipelines.evaluate.judges import Judges
 from vocable.pipelines.model import Model
 from vocable.pipelines.model.results import joined
-from vocable.progress import log
 
 _PROMPT_SECONDS, _CONTINUED_SECONDS = 3, 5
 
@@ -58,6 +57,5 @@ def _continued(model: Model, item: Item, seed: int) -> tuple[Audio, Audio, Row]:
     try:
         more = model.continue_speech(prompt, seed, seconds=min(_CONTINUED_SECONDS, model.config.max_seconds))
     except VocableError as error:
-        log.warning("'%s': %s It counts as silence.", item.id, error)
-        return prompt, joined([], whole.sample_rate), {"refused": str(error)}
+        return prompt, joined([], whole.sample_rate), {"refused": refusal(error, item.id, "silence")}
     return prompt, more.audio, {"seconds": more.audio.seconds, "stop_reason": more.stop_reason}

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from vocable.errors import Unavailable, VocableError
 from vocable.metrics.bootstrap import ratio_interval
 from vocable.pipelines.evaluate.folder import Row
+from vocable.progress import log
 from vocable.unscorable import Unscorable
 
 Scores = dict[str, Sequence[float]]
@@ -37,6 +39,14 @@ def figure(name: str, value: float | None, interval: list[float] | None, items: 
     if name.endswith("perplexity") and value is not None:
         value, interval = math.exp(value), interval and [*map(math.exp, interval)]
     return {name: value, f"{name}_interval": interval, f"{name}_items": items}
+
+
+def refusal(error: VocableError, item: object, counted_as: str) -> str:
+    """The reason why an item counts against the score. A model or an extra that cannot be had stops the command."""
+    if isinstance(error, Unavailable):
+        raise error
+    log.warning("'%s': %s It counts as %s.", item, error, counted_as)
+    return str(error)
 
 
 @contextmanager

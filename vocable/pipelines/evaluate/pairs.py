@@ -10,10 +10,9 @@ from vocable.audio import Audio
 from vocable.audio_files.reading import Source
 from vocable.data.pairs import read_contrasts
 from vocable.errors import VocableError
-from vocable.pipelines.evaluate.figures import summary
+from vocable.pipelines.evaluate.figures import refusal, summary
 from vocable.pipelines.evaluate.folder import EvaluationFolder, Row
 from vocable.pipelines.model import Model
-from vocable.progress import log
 
 _CHUNK = 8  # items, each with up to eight recordings
 _TIE = 1e-6  # A batch rounds equal recordings differently.
@@ -53,7 +52,7 @@ def _scores(model: Model, files: Sequence[Path], sounds: Sequence[Audio], part: 
     except VocableError as error:
         if len(files) > 1:
             return [_scores(model, [file], [sound], part)[0] for file, sound in zip(files, sounds, strict=True)]
-        log.warning("%s: %s Its pair counts as wrong.", files[0], error)
+        refusal(error, files[0], "a wrong pair")
         return [None]
 
 

@@ -13,8 +13,8 @@ from vocable.data.example import Example
 from vocable.data.manifest import Utterance, blame
 from vocable.data.store import Store, is_store
 from vocable.errors import VocableError
+from vocable.pipelines.evaluate.figures import refusal
 from vocable.pipelines.evaluate.folder import EvaluationFolder
-from vocable.progress import log
 from vocable.text import language_tag
 from vocable.tokenizers import Tokenizer
 from vocable.tokens import Tokens
@@ -82,8 +82,7 @@ class RoundTrip:
         except VocableError as error:
             if len(inputs) > 1:
                 return [self._encode([each])[0] for each in inputs]
-            log.warning("'%s': %s It counts as silence.", inputs[0][0].source.id, error)
-            return [replace(inputs[0][0], refusal=str(error))]
+            return [replace(clip, refusal=refusal(error, clip.source.id, "silence")) for clip, _ in inputs]
         return [replace(clip, tokens=self._leading(own)) for (clip, _), own in zip(inputs, tokens, strict=True)]
 
     def _timed[T, R](self, name: str, work: Callable[[list[T]], R], inputs: list[T]) -> tuple[R, float]:

@@ -15,15 +15,13 @@ from vocable.errors import VocableError
 from vocable.metrics.endings import is_cut_off
 from vocable.metrics.error_rate import count_errors, units
 from vocable.noise import keyed
-from vocable.pipelines.evaluate.figures import Scores, noting, summary
+from vocable.pipelines.evaluate.figures import Scores, noting, refusal, summary
 from vocable.pipelines.evaluate.folder import EvaluationFolder, Row
 from vocable.pipelines.evaluate.items import CHUNK, Item, read_items
 from vocable.pipelines.evaluate.judges import Judges
 from vocable.pipelines.model import Clip, Model
 from vocable.pipelines.model.prompts import without_words
 from vocable.pipelines.model.results import Speech, joined
-from vocable.pretrained.aligner import load_aligner
-from vocable.progress import log
 from vocable.tokens import Tokens
 from vocable.unscorable import Unscorable
 
@@ -37,9 +35,6 @@ def evaluate_speech(
     judges.check_languages({item.language for item in items})
     folder.note(names := judges.names("words", "speaker", "mos"))
     prompts = _prompts(items, seed)
-
-    if items[0].prompt_text and model.corpus.takes_voice and "interleaved" in model.layouts:
-        load_aligner(items[0].language, device=model.lm.device)  # Its absence is not the model's failure.
 
     def row(number: int, speech: Speech, heard: str) -> Row:
         item, reasons = items[number], dict[str, str]()
@@ -74,8 +69,8 @@ def evaluate_speech(
                         model.read(items[number].text, spoken)
                         voices[number] = _voice(model, prompts[number])
                     except VocableError as error:
-                        log.warning("'%s': %s It counts as silence.", items[number].id, error)
-                        yield number, row(number, silence, "") | {"refused": str(error)}
+                        reason = refusal(error, items[number].id, "silence")
+                        yield number, row(number, silence, "") | {"refused": reason}
                 sounds = model.speak([items[n].text for n in voices], [*voices.values()], seed, language=spoken)
                 for number, speech, heard in zip(
                     voices, sounds, judges.heard(sounds, [spoken] * len(sounds)), strict=True
