@@ -63,7 +63,7 @@ def test_any_rows_can_be_written_as_a_manifest(layout, prepare, expected, tmp_pa
 def test_labels_in_samples_or_from_the_recordings_start_become_the_clips_seconds(tmp_path):
     put(layouts.timit(tmp_path / "timit", CLIPS[1:2]) / "DR1/F19/SX00.WRD", "1600 3200 cafe\n3200 8000 one\n")
     (row,) = read_corpus(tmp_path / "timit")
-    assert (row.id, row.speaker, row.word_times()) == ("F19_SX00", "F19", [(0.1, 0.2), (0.2, 0.5)])
+    assert (row.id, row.speaker, row.word_times) == ("F19_SX00", "F19", [(0.1, 0.2), (0.2, 0.5)])
     (past,) = read_corpus(layouts.past(tmp_path, CLIPS[1:2]))
     assert row.phones == past.phones == ((0, 0.1, "h#"), (0.1, 0.2, "w")) and past.characters[4] == (0.08, 0.1, " ")
     cut = json.loads(layouts.lhotse(tmp_path, CLIPS).read_text().splitlines()[1])

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from vocable.files import atomic
 from vocable.text import split_words, time_words
 
 Timed = tuple[float, float, str]  # start and end in seconds, and a label
+_WRITTEN = ("id", "audio", "text", "speaker", "language", "words", "characters", "phones", "answer_words")
 
 
 @dataclass(frozen=True)
@@ -37,17 +39,18 @@ class Utterance:
             return None
         return replace(self, audio=self.answer_audio, text=self.answers[0], words=self.answer_words, answer_audio=None)
 
-    @property
+    @cached_property
     def text_words(self) -> list[str]:
         return split_words(self.text or "", self.language)
 
+    @cached_property
     def word_times(self) -> list[tuple[float, float]] | None:
         """Those of `text_words`, if the row gives times. Labels that are not the text's are refused."""
         return time_words(words, self.words, self.language) if self.words and (words := self.text_words) else None
 
     def check_times(self, seconds: float, fine: bool) -> None:
         """Refuse words, and if `fine` characters and phones, that start after the end of the audio."""
-        marks = {"word": self.word_times()} | ({"character": self.characters, "phone": self.phones} if fine else {})
+        marks = {"word": self.word_times} | ({"character": self.characters, "phone": self.phones} if fine else {})
         for kind, timed in marks.items():
             if timed and timed[-1][0] > seconds:
                 raise VocableError(
@@ -88,7 +91,7 @@ def write_manifest(path: Path, rows: Iterable[Utterance]) -> None:
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         for row in rows:
             audio = row.audio
-            fields: dict[str, Any] = vars(row) | row.labels | dict.fromkeys(("answers", "labels", "where"))
+            fields: dict[str, Any] = {name: getattr(row, name) for name in _WRITTEN} | row.labels
             fields |= {"audio": file_of(audio), "answer": row.answers or None}
             fields |= {"answer_audio": row.answer_audio and file_of(row.answer_audio)}
             if audio.part:

@@ -26,20 +26,18 @@ def time_words(
 ) -> list[tuple[float, float]]:
     """The start and end of each word, from `(start, end, label)` rows. A label of several words is shared by length."""
     # "pau" is a pause in Festival and a word in Portuguese.
-    written = {plain_letters(word, language) for word in words}
+    letters = [plain_letters(word, language) for word in words]
+    written = {*letters} - {""}
     timed = [
         (start, end, label)
         for start, end, label in timed
-        if plain_letters(label, language) in written - {""} or (SPOKEN.search(label) and not _PAUSE.fullmatch(label))
+        if plain_letters(label, language) in written or (SPOKEN.search(label) and not _PAUSE.fullmatch(label))
     ]
-    labels = [label for _, _, label in timed]
-    if "".join(plain_letters(word, language) for word in words) == "".join(
-        plain_letters(label, language) for label in labels
-    ):
-        keys = [plain_letters(label, language) for label in labels]
-        cuts = [0, *accumulate(len(plain_letters(word, language)) for word in words)]
+    keys = [plain_letters(label, language) for _, _, label in timed]
+    if "".join(letters) == "".join(keys):
+        cuts = [0, *accumulate(map(len, letters))]
     else:
-        keys = [plain_letters(spell_if_possible(label, language), language) for label in labels]
+        keys = [plain_letters(spell_if_possible(label, language), language) for _, _, label in timed]
         cuts = _cut_labels(words, keys, language)
     edges = [0, *accumulate(map(len, keys))]
 

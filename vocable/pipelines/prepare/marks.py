@@ -30,12 +30,12 @@ class Marks:
 
 def needs_aligner(utterance: Utterance, fine: bool) -> bool:
     """Whether `find_marks` would listen. It also refuses word times that are not those of the text."""
-    return bool(utterance.text_words) and not (utterance.word_times() or (fine and utterance.characters))
+    return bool(utterance.text_words) and not (utterance.word_times or (fine and utterance.characters))
 
 
 def find_marks(utterance: Utterance, audio: Audio, aligners: Callable[[str], Aligner] | None, fine: bool) -> Marks:
     """The words, or if `fine` the characters and phones."""
-    words, times = utterance.text_words, utterance.word_times()
+    words, times = utterance.text_words, utterance.word_times
     aligner = aligners(utterance.language) if aligners and needs_aligner(utterance, fine) else None
     utterance.check_times(audio.seconds, fine)
     if not fine:

@@ -18,7 +18,7 @@ def split_recording(
     row: Utterance, audio: Audio, seconds: float, aligners: Callable[[str], Aligner]
 ) -> list[tuple[Utterance, Audio]]:
     """Pieces of at most `seconds`. One in which none of the row's words are spoken has no text."""
-    rate, words, times = audio.sample_rate, row.text_words, row.word_times()
+    rate, words, times = audio.sample_rate, row.text_words, row.word_times
     pieces = [Audio(wave, rate) for wave in split_at_pauses(audio.mono(rate), rate, seconds, least=0.4)]
     edges = [0, *accumulate(piece.seconds for piece in pieces)]
     if times:
