@@ -5,8 +5,7 @@ from functools import cache
 
 import regex
 
-from vocable.metrics.error_rate import normalise
-from vocable.text import is_spaced
+from vocable.metrics.error_rate import units
 
 _NUMBERS = (*range(21), *range(30, 101, 10), 1000, 10**4, 10**6, 10**9, -7, 7.7)
 
@@ -27,10 +26,9 @@ def contains_answer(text: str, references: Sequence[str], language: str) -> bool
 
 
 def _units(text: str, language: str) -> list[str]:
-    """Words, or characters in a script without spaces. Numerals lose their grouping, and stay apart from each other."""
+    """As for error rates, but numerals lose their grouping, and stay apart from each other."""
     text = regex.sub(r"(?<=\d)[,;:.]?\s+(?=\d)|(?<=\d)[-–](?=\d)", " x ", regex.sub(r"(?<=\d),(?=\d{3}\b)", "", text))
-    words = normalise(text, language)
-    return words if is_spaced(language) else list("".join(words))
+    return units(text, language)
 
 
 @cache

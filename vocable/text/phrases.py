@@ -6,12 +6,11 @@ from difflib import SequenceMatcher
 import regex
 
 from vocable.text.signs import spell_signs
-from vocable.text.words import SPOKEN, ends_sentence, split_words
+from vocable.text.words import OPEN_AMOUNT, SPOKEN, ends_sentence, split_words
 
 _FEWEST_WORDS, _FEWEST_IN_CLAUSE = 2, 5
 _MOST_FIRST, _MOST = 12, 30  # A listener waits for the first phrase, and hears it while the next is made.
 _CLAUSE_END = regex.compile(r"[,;:，；：、\n]\W*$")
-_AMOUNT = regex.compile(r"\d\s*$")  # which the next word may be part of
 
 
 def phrase_end(words: Sequence[str], start: int) -> int | None:
@@ -21,7 +20,7 @@ def phrase_end(words: Sequence[str], start: int) -> int | None:
         if (
             (count >= _FEWEST_WORDS and ends_sentence(word))
             or (count >= _FEWEST_IN_CLAUSE and _CLAUSE_END.search(word))
-            or count >= most * (1 + bool(_AMOUNT.search(word)))
+            or count >= most * (1 + bool(OPEN_AMOUNT.search(word)))
         ):
             return start + count
     return None

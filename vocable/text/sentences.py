@@ -8,7 +8,7 @@ from typing import NamedTuple
 import regex
 
 from vocable.errors import VocableError
-from vocable.text.words import ends_sentence, join_words, split_words, tidy
+from vocable.text.words import OPEN_AMOUNT, ends_sentence, join_words, split_words, tidy
 
 BREAK = ""  # the word that stands for a blank line
 
@@ -17,7 +17,6 @@ _LONGEST_WORD = 2000  # characters
 _CLAUSE_END = regex.compile(r"[,;:，；：、—–]\W*$")
 _BLANK_LINE = regex.compile(r"\n[^\S\n]*\n")
 _TRAILING_SPACE = regex.compile(r"(?r)\s*\Z")
-_AMOUNT = regex.compile(r"\d\s*$")  # which the next word may become part of
 
 
 class Word(NamedTuple):
@@ -36,7 +35,7 @@ def arriving_words(chunks: Iterable[str], language: str) -> Iterator[str]:
             for paragraph in paragraphs:
                 yield from (*split_words(paragraph, language), BREAK)
             words, space = split_words(held, language), _TRAILING_SPACE.findall(held)[0]
-            ready = max(0, len(words) - 1 - bool(len(words) > 1 and _AMOUNT.search(words[-2])))
+            ready = max(0, len(words) - 1 - bool(len(words) > 1 and OPEN_AMOUNT.search(words[-2])))
             yield from words[:ready]
             held = join_words(words[ready:], language) if words else tidy(held)
             held += "\n" if "\n" in space else " " * bool(space)

@@ -14,6 +14,7 @@ SPOKEN = regex.compile(rf"[\p{{L}}\p{{M}}\p{{N}}{SYMBOL}--\p{{Variation_Selector
 
 _OPENING = regex.compile(r"[\p{Ps}\p{Pi}¿¡]")
 SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\W*$")
+OPEN_AMOUNT = regex.compile(r"\d\s*$")  # which the next word may become part of
 _ABBREVIATION = regex.compile(
     r"(?:\b(?:\p{Lu}|Mrs?|Ms|Dr|Prof|Rev|Gen|Capt|Col|Lt|Sgt|Sen|St|Mt|vs|e\.g|i\.e)|\n\d+)\.$"
 )
