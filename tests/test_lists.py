@@ -7,7 +7,9 @@ import subprocess
 import sys
 import unicodedata
 
+import numpy as np
 import pytest
+import soundfile
 from corpus import hum, write_manifest
 from layouts import put
 
@@ -144,10 +146,7 @@ def test_info_reports_every_bad_row_and_counts_the_rest(read, tmp_path, cli):
 
 
 def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path):
-    hum([1])[0].save(tmp_path / "long.flac")
-    flac = bytearray((tmp_path / "long.flac").read_bytes())
-    flac[21] |= 0x0F  # The header now claims over a month.
-    put(tmp_path / "long.flac", bytes(flac))
+    soundfile.write(tmp_path / "long.flac", np.zeros(6 * 3600 * 1000 + 1, np.int16), 1000)
     write_manifest(tmp_path / "rows.jsonl", [{"audio": "long.flac"}, {"audio": "a.wav", "text": "a" * 100_001}])
     put(tmp_path / "bomb.jsonl.gz", gzip.compress(b"{" * 2**24) * 256)  # one line of 4 GB
 
