@@ -91,6 +91,15 @@ def test_vctk_and_mls_give_their_speakers_and_mls_its_language(tmp_path):
     assert (row.id, row.speaker, row.language) == ("19_7_0000", "19", "de")
 
 
+def test_vctk_keeps_its_transcripts_when_its_audio_is_linked_from_elsewhere(tmp_path):
+    corpus = layouts.vctk(tmp_path / "vctk", CLIPS[:2])
+    (audio := corpus / "wav48_silence_trimmed").symlink_to(audio.rename(tmp_path / "disk"))
+    assert [(row.id, row.text) for row in read_corpus(corpus)] == [
+        ("p19_000", CLIPS[0].text),
+        ("p19_001", CLIPS[1].text),
+    ]
+
+
 def test_mls_in_a_folder_of_another_name_takes_the_language_that_is_given(tmp_path):
     for name, language in {"mls_subset": "nl", "mls_ger": "nl", "MLS_Polish": "pl"}.items():
         assert next(read_corpus(layouts.mls(tmp_path, CLIPS[:1], name), "nl")).language == language

@@ -44,11 +44,8 @@ def read_recordings(folder: Path, names: Sequence[str], prefix: str, only: Colle
             return row | {"id": stem, "speaker": re.split("[-_]", stem)[0], "text": text}
         if vctk := texts and _VCTK.fullmatch(stem):
             text = texts / f"{vctk['sentence']}.txt"
-            return row | {
-                "id": vctk["sentence"],
-                "speaker": vctk["speaker"],
-                "text": _text(text if text.is_file() else None),
-            }
+            row |= {"id": vctk["sentence"], "speaker": vctk["speaker"]}
+            return row | {"text": _text(text) if text.is_file() else None}
         row["text"] = _text(find(stem, ".txt", ".lab") or find(name, ".txt"))
         phones, words = find(stem, ".phn"), find(stem, ".wrd")
         if (phones or words) and (timed := _MARK.fullmatch(row["text"] or "")):
@@ -84,9 +81,10 @@ def read_marks(path: Path, rate: int, label_first: bool = False) -> list[Timed]:
 
 def _vctk_texts(folder: Path) -> Path | None:
     """VCTK has a speaker's recordings in wav48*/SPEAKER, and their transcripts in txt/SPEAKER."""
-    real = folder.resolve()
-    texts = real.parent.parent / "txt"
-    return texts / real.name if real.parent.name.startswith("wav") and texts.is_dir() else None
+    for each in (folder.absolute(), folder.resolve()):  # Either it or the one above may be a link.
+        if each.parent.name.startswith("wav") and (texts := each.parent.parent / "txt").is_dir():
+            return texts / each.name
+    return None
 
 
 def _folded(name: str) -> str:
