@@ -83,21 +83,21 @@ def finished_systems(runs: Sequence[str]) -> list[System]:
 
 
 def train_system(system: System, data: Path, folder: Path, ranks: Ranks) -> None:
+    log.info("Training on %s.", system.name)
+    store, device = _store(system, data, folder, ranks), ranks.device.type if ranks.size > 1 else str(ranks.device)
+    for run, settings in zip(system.runs, system.overrides, strict=True):
+        train(system.preset, store, run, overrides=settings, device=device)
+
+
+def _store(system: System, data: Path, folder: Path, ranks: Ranks) -> Path:
+    """Its tokenizer is let go before the training, which loads its own."""
     config = load_config(system.preset, system.overrides[0])
     assert isinstance(config, RunConfig)
-    log.info("Training on %s.", system.name)
     tokenizer = ranks.each(lambda: load_tokenizer(config.tokenizer, ranks.device))
     how = Preparation(tokenizer, config.language, config.aligns, config.data.aligner, config.data.augment)
     store = folder / "stores" / folder_name(tokenizer.name, tokenizer.fingerprint)
     build_store(data, store, replace(how, answers=config.answers), lambda _: None, ranks)
-    for run, settings in zip(system.runs, system.overrides, strict=True):
-        train(
-            system.preset,
-            store,
-            run,
-            overrides=settings,
-            device=ranks.device.type if ranks.size > 1 else str(ranks.device),
-        )
+    return store
 
 
 def folder_name(name: str, identity: object) -> str:
