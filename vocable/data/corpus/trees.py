@@ -43,9 +43,9 @@ def read_recordings(folder: Path, names: Sequence[str], prefix: str, only: Colle
             text = listed[1] if listed else _text(find(stem, ".normalized.txt"))
             return row | {"id": stem, "speaker": re.split("[-_]", stem)[0], "text": text}
         if vctk := texts and _VCTK.fullmatch(stem):
-            text = texts / f"{vctk['sentence']}.txt"
+            file = texts / f"{vctk['sentence']}.txt"
             row |= {"id": vctk["sentence"], "speaker": vctk["speaker"]}
-            return row | {"text": _text(text) if text.is_file() else None}
+            return row | {"text": _text(file) if file.is_file() else None}
         row["text"] = _text(find(stem, ".txt", ".lab") or find(name, ".txt"))
         phones, words = find(stem, ".phn"), find(stem, ".wrd")
         if (phones or words) and (timed := _MARK.fullmatch(row["text"] or "")):
