@@ -20,6 +20,7 @@ from vocable.tokenizers.losses.critics import Verdict
 from vocable.tokenizers.losses.spectra import LogMelDistance
 from vocable.tokenizers.losses.wave_critics import adversarial_loss, critic_loss, feature_loss
 from vocable.training.config import TrainConfig
+from vocable.training.loop import Trainer
 from vocable.training.monitor import Monitor
 from vocable.training.optimizer import learning_rate
 
@@ -83,6 +84,16 @@ def test_resumed_equals_uninterrupted(folder, waves, teachers, tmp_path, monkeyp
 def test_activation_checkpointing_changes_no_stage(folder, waves, teachers, tmp_path):
     train_holitok(waves, teachers, tmp_path, {"train.activation_checkpointing": True})
     assert_same_weights(tmp_path, folder, 1e-6)
+
+
+def test_a_stage_whose_last_step_is_skipped_still_leaves_its_result(waves, teachers, tmp_path, monkeypatch):
+    step = Trainer.step
+    monkeypatch.setattr(
+        Trainer, "step", lambda self, load: (None, step(self, load)[1]) if load.step == 1 else step(self, load)
+    )
+    settings = {"stages": {"autoencoder": 1, "bottleneck": 1}, "losses": {"adversarial": 0, "features": 0}}
+    train_holitok(waves, teachers, tmp_path, settings | {"train.steps": 2})
+    assert vocable.load_tokenizer(tmp_path / "autoencoder", "cpu").encode(hum([1])[0]).steps
 
 
 def test_a_stage_cannot_be_added_to_a_run_under_way(waves, teachers, tmp_path):

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from vocable.devices import autocast
 from vocable.errors import VocableError
+from vocable.files import remove_partial_files
 from vocable.layers.modules import named_weights
 from vocable.noise import seeded
 from vocable.progress import log
@@ -123,6 +124,8 @@ class Trainer:
                     raise _diverged(load.step)
                 self._skipped += 1
                 log.warning("Skipping step %d: its loss or gradient is not finite.", load.step)
+                if load.step in self._starts:  # No later step would write this stage's result.
+                    self._save(load, None)
             else:
                 self._record(load, figures, speed, monitor, save_due)
                 save_due = False
@@ -210,6 +213,7 @@ class Trainer:
             if (best := self._folder.checkpoints.best) and best.step == progress.step:
                 self._recipe.export(self._folder.path / BEST, progress.stage)
             if (name := self._recipe.stages[progress.stage].name) and progress.step in self._starts[:-1]:
+                remove_partial_files(self._folder.path / name)
                 self._recipe.export(self._folder.path / name, progress.stage)
 
         learner = self._enter(self._stage)
