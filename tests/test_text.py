@@ -83,6 +83,11 @@ def test_words_are_normalised():
         ("1,234 or -2.50", "en", "one thousand two hundred thirty-four or minus two point five zero"),
         ("the 21st, in 1984", "en", "the twenty-first, in nineteen eighty-four"),
         ("the 1990s at 10:05", "en", "the nineteen nineties at ten oh five"),
+        (
+            "$5k, £2.5m, €3bn, $4 more",
+            "en",
+            "five thousand dollars, two point five million pounds, three billion euros, four dollars more",
+        ),
         ("$1.50, £0.01, €2.5 million", "en", "one dollar fifty cents, one penny, two point five million euros"),
         ("5-6% of mp3 1.2.3", "en", "five-six percent of mp three one.two.three"),
         ("007 12345678901", "en", "zero zero seven one two three four five six seven eight nine zero one"),

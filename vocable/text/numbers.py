@@ -16,6 +16,7 @@ _RULE_FILES = {"zh-TW": "zh_Hant", "zh-HK": "zh_Hant"}
 # Here Unicode's rules name tenths and hundredths, which unicode-rbnf garbles, or write a sign and not a word.
 _DECIMAL_MARKS = {"ja": "点", "kk": " бүтін ", "ky": " бүтүн ", "ru": " запятая "}
 _FAULTY_RULES = ("ga", "sl", "zu")  # they give different numbers the same name, like 2000 and 3000 in Slovene
+_SHORT_SCALES = {"k": " thousand", "m": " million", "b": " billion", "t": " trillion"}  # as in $5m or £2bn
 _CURRENCIES = {
     "$": ("dollar", "dollars", "cent", "cents"),
     "€": ("euro", "euros", "cent", "cents"),
@@ -116,7 +117,7 @@ class _EnglishSpeller(_Speller):
         self.number = regex.compile(
             r"(?<![\d:])(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)(?!:?\d)"
             rf"|{self.sign}(?P<currency>[$€£])?{self.amount}"
-            r"(?:(?(currency)(?P<scale> (?:thousand|[mb]illion|trillion))\b"
+            r"(?:(?(currency)(?P<scale> (?:thousand|[mb]illion|trillion)|[kmb]|[mbt]n)\b"
             r"|(?P<suffix> ?%|(?:st|nd|rd|th|['’]?s)\b)))?",
             regex.IGNORECASE,
         )
@@ -150,7 +151,8 @@ class _EnglishSpeller(_Speller):
         unit, units, cent, cents = _CURRENCIES[match["currency"]]
         whole, fraction = match["whole"], match["fraction"] or "00"
         if match["scale"] or len(fraction) != 2:
-            return f"{super().say_amount(match)}{match['scale'] or ''} {units}"
+            scale = match["scale"] or ""
+            return f"{super().say_amount(match)}{_SHORT_SCALES.get(scale[:1].lower(), scale)} {units}"
         parts = ["minus"] if match["minus"] else []
         if whole != "0" or fraction == "00":
             parts += [self.say_whole(whole), unit if whole == "1" else units]
