@@ -63,6 +63,8 @@ def test_a_model_refuses_what_it_was_not_trained_for(store, tmp_path):
         speaks.transcribe(clip)
     with pytest.raises(VocableError, match="without voice prompts"):
         speaks.speak("red", voice=clip)
+    with pytest.raises(VocableError, match="without voice prompts"):
+        speaks.voice(store[0].tokens)
     with pytest.raises(VocableError, match="interleaved"):
         speaks.speak("red", layout="tts")
     with pytest.raises(VocableError, match="not trained to speak"):

@@ -106,6 +106,7 @@ class Model(ABC):
 
     def voice(self, recording: Clip, text: str | None = None, language: str | None = None) -> Tokens:
         """A voice to use again or to `save`: from a few seconds of speech and perhaps their text, or a saved one."""
+        self._check_takes_voice()
         if not (isinstance(recording, Tokens) or is_saved(recording)):
             return self._voice_tokens(as_audio(recording), text, language)
         if text is not None:
@@ -248,6 +249,9 @@ class Model(ABC):
     @abstractmethod
     def _trial(self) -> Iterable[Part]:
         """A short request to warm up with."""
+
+    def _check_takes_voice(self) -> None:  # noqa: B027
+        """Only a model of frames may have learnt without voices."""
 
     @abstractmethod
     def _voice_tokens(self, audio: Audio, text: str | None, language: str | None) -> Tokens: ...

@@ -41,10 +41,11 @@ class FrameModel(FrameSpeaker):
 
     def _transcribe(self, heard: list[Tokens]) -> list[str]:
         outputs = self.generate([LAYOUTS["asr"](self._material(tokens)) for tokens in heard])
-        for number, output in enumerate(outputs, 1):
+        texts = [self.vocabulary.decode(output.ids) for output in outputs]
+        for text, output in zip(texts, outputs, strict=True):
             if output.stop_reason == "length":
-                log.warning("Transcript %d was cut short: it ran longer than its recording could hold.", number)
-        return [self.vocabulary.decode(output.ids) for output in outputs]
+                log.warning("The transcript that starts with %r ran on too long, and was cut short.", text[:40])
+        return texts
 
     def _answer(
         self,

@@ -89,7 +89,6 @@ class FrameSpeaker(Model):
         return [Given([self.vocabulary.end_id] * TRIAL_IDS, Marker.WORD), Speak(None, None, steps)]
 
     def _voice_tokens(self, audio: Audio, text: str | None, language: str | None) -> Tokens:
-        self._check_takes_voice()
         if audio.silent:
             raise no_speech(audio)
         if text is None:  # A second to spare, so that the cut leaves the prompt's own steps as they are.
@@ -105,7 +104,6 @@ class FrameSpeaker(Model):
     def _voice(self, voice: Clip | None) -> Tokens | None:
         if voice is None:
             return None
-        self._check_takes_voice()
         tokens = self.voice(voice)
         # An example from a store has words too, however long it is.
         seconds = tokens.num_samples / self.tokenizer.spec.sample_rate
