@@ -69,6 +69,13 @@ def test_a_mistake_gives_status_2_and_one_line(cli, run, tmp_path, command, mess
     assert (tmp_path / "broken.wav").read_bytes() == b"RIFF and then nothing"
 
 
+def test_tokenizing_a_timed_corpus_needs_no_slow_library(toy_store, manifest, tmp_path):
+    arguments = ["prepare", manifest, "--tokenizer", toy_store.index.tokenizer, "--out", tmp_path, "--device", "cpu"]
+    code = "import sys; from vocable.cli import main\ntry: main()\nfinally: print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True)
+    assert not {"transformers", "sympy", "torch._dynamo"} & {*done.stdout.split()}
+
+
 def test_help_needs_no_torch():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "vocable", "--help"], capture_output=True, text=True

@@ -16,7 +16,9 @@ from vocable.layers.causal_conv import DilatedConv
 from vocable.layers.conv import Conv, ConvTranspose
 from vocable.layers.linear import Linear
 from vocable.layers.lstm import ResidualLSTM, _run_on_gpu, _run_whole
+from vocable.layers.numba_threads import can_cache
 from vocable.layers.weight_norm import normalise_weights
+from vocable.pretrained.listening import over_padded
 
 
 @pytest.fixture(autouse=True)
@@ -206,3 +208,17 @@ def test_the_gpus_snake_kernel_in_tritons_interpreter():
     pytest.importorskip("triton")
     job = Path(__file__).with_name("snake_job.py")
     subprocess.run([sys.executable, job], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
+
+
+def test_kernels_are_kept_on_disk_only_where_they_can_be(monkeypatch):
+    assert can_cache()
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    assert not can_cache()
+
+
+@pytest.mark.parametrize("length", [3, 60, 61])
+def test_a_steady_end_is_convolved_once_with_the_same_result(length):
+    layers = torch.nn.Sequential(torch.nn.Conv1d(2, 3, 3, padding=1), torch.nn.Conv1d(3, 3, 3, 2, padding=1))
+    for sounding in range(length + 1):
+        x = F.pad(torch.randn(2, 2, sounding), (0, length - sounding), value=-0.5)
+        torch.testing.assert_close(over_padded(layers, x, stride=2, reach=2), layers(x))

@@ -1,7 +1,28 @@
 """Small helpers for any module: its parts, its dtype and its padding."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+
+@contextmanager
+def unfilled() -> Iterator[None]:
+    """Build modules without memory, for weights that are then assigned."""
+    with torch.device("meta"), _NoDraws():
+        yield
+
+
+class _NoDraws(TorchFunctionMode):
+    """Even for a tensor without memory, drawing its start would import SymPy, which takes half a second."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "").endswith(("uniform_", "normal_")):
+            return args[0] if args else kwargs["tensor"]
+        return function(*args, **kwargs or {})
 
 
 def named_weights(module: nn.Module) -> dict[str, Tensor]:

@@ -5,7 +5,17 @@ from typing import Any
 import numba
 import torch
 
-OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "cache": True, "error_model": "numpy"}
+
+def can_cache() -> bool:
+    """In a container, neither the package's folder nor the home may be writable, and Numba then refuses to import."""
+    try:
+        numba.njit(cache=True)(can_cache)
+    except RuntimeError:
+        return False
+    return True
+
+
+OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "cache": can_cache(), "error_model": "numpy"}
 
 
 def share(alone: Any, in_parallel: Any, arguments: tuple[Any, ...], worth_sharing: bool = True) -> None:

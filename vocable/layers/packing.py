@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vocable.layers.varlen import attend_varlen, attention_kernel
+from vocable.layers.varlen import attend_varlen, attention_kernel, has_kernels
 
 _MOST_PADDING = 1.5
 
@@ -26,7 +26,7 @@ class Packing:
     def __init__(self, lengths: Sequence[int], device: torch.device, rows: Sequence[int] | None = None) -> None:
         """`rows` places each sequence in the padded form that attention uses; by default they keep their order."""
         rows = range(len(lengths)) if rows is None else rows
-        self._shape = (max(rows) + 1, max(lengths))
+        self._shape, self._kernels = (max(rows) + 1, max(lengths)), has_kernels(device)
         self.rows = torch.from_numpy(np.repeat(rows, lengths)).to(device, non_blocking=True)
         self._borders = torch.tensor([0, *lengths]).cumsum(0).int().to(device, non_blocking=True)
         self.positions = count_within(lengths).to(device, non_blocking=True)
@@ -47,7 +47,7 @@ class Packing:
         """[total, heads, width] in and out. A position sees itself and the last `window` - 1 of its own sequence."""
         if not len(query):
             return query
-        kernel = attention_kernel(value.device, value.dtype, value.shape[-1])
+        kernel = attention_kernel(self._kernels, value.dtype, value.shape[-1])
         if kernel != "sdpa":
             return attend_varlen(kernel, query, key, value, self._borders, self._shape[1], scale, window)
         if not torch.compiler.is_compiling() and self._singly:

@@ -11,7 +11,7 @@ from vocable.layers.streaming import Chain, Tiled
 
 # Near the waveform, activations are large and weights small, so these stages run in tiles that fit a CPU's cache.
 _TILED_STAGES = 2
-_TILE_SAMPLES = 7680
+_TILE_SAMPLES = 15360
 _PIECE_FRAMES = 500  # A whole ladder runs on this many at a time.
 
 

@@ -10,16 +10,16 @@ from vocable.devices import has_bf16
 _HAS_FLASH_ATTN = find_spec("flash_attn") is not None
 
 
-def attention_kernel(device: torch.device, dtype: torch.dtype, head_width: int) -> str:
-    """Which of "flash-attn", "varlen" (torch's own) and "sdpa" serves. The first two need half precision and Ampere."""
-    if not (_has_kernel(device, dtype) and head_width % 8 == 0 and head_width <= 256):
+def has_kernels(device: torch.device) -> bool:
+    """They need Ampere or later. Ask outside compiled code, which cannot follow the question to the driver."""
+    return device.type == "cuda" and has_bf16(device)
+
+
+def attention_kernel(kernels: bool, dtype: torch.dtype, head_width: int) -> str:
+    """Which of "flash-attn", "varlen" (torch's own) and "sdpa" serves. The first two need half precision."""
+    if not (kernels and dtype != torch.float32 and head_width % 8 == 0 and head_width <= 256):
         return "sdpa"
     return "flash-attn" if _HAS_FLASH_ATTN else "varlen"
-
-
-@torch.compiler.assume_constant_result
-def _has_kernel(device: torch.device, dtype: torch.dtype) -> bool:
-    return device.type == "cuda" and dtype != torch.float32 and has_bf16(device)
 
 
 def attend_varlen(

@@ -10,7 +10,7 @@ import torch
 from vocable import __version__
 from vocable.configs import PRESETS
 from vocable.devices import has_bf16, pick_device
-from vocable.layers.varlen import attention_kernel
+from vocable.layers.varlen import attention_kernel, has_kernels
 from vocable.tokenizers import NAMES
 
 _EXTRAS = {"phones": "phonemizer", "demo": "piper", "media": "av", "parquet": "pyarrow", "eval": "pesq"}
@@ -26,7 +26,7 @@ def installation() -> dict[str, Any]:
         "fast_paths": {
             "cpu_vectors": torch.backends.cpu.get_cpu_capability(),
             "cpu_bf16": has_bf16(torch.device("cpu")),
-            "bf16_attention": attention_kernel(pick_device(), torch.bfloat16, 64),
+            "bf16_attention": attention_kernel(has_kernels(pick_device()), torch.bfloat16, 64),
             "cuda_bf16": bool(gpus) and has_bf16(torch.device("cuda")),
         },
         "extras": {extra: find_spec(module) is not None for extra, module in _EXTRAS.items()},

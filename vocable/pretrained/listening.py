@@ -1,6 +1,6 @@
 """What the aligners and the recogniser share: running a speech model, and feeding it long audio."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -16,6 +16,20 @@ def inference(device: torch.device) -> Iterator[None]:
     """Run in fp32 without gradients. wav2vec 2.0 draws random numbers for layer drop even when it is not training."""
     with torch.no_grad(), autocast(device, "fp32"), torch.random.fork_rng(devices=[]):
         yield
+
+
+def over_padded(convolutions: Callable[[Tensor], Tensor], x: Tensor, stride: int, reach: int) -> Tensor:
+    """`convolutions(x)`, with time last, for an `x` that may end in a long steady stretch.
+
+    An output sees no further than `reach` outputs to either side. Those within the stretch are alike, and made once.
+    """
+    changes = (x != x[..., -1:]).flatten(0, -2).any(0).nonzero()
+    steady = x.shape[-1] - (int(changes[-1]) + 1 if len(changes) else 0)
+    if (skipped := steady // stride - 2 * reach - 2) <= 0:
+        return convolutions(x)
+    found = convolutions(x[..., : -skipped * stride])
+    alike = found[..., -reach - 1, None].expand(*found.shape[:-1], skipped)
+    return torch.cat([found[..., :-reach], alike, found[..., -reach:]], -1)
 
 
 def split_at_pauses(

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -16,7 +17,7 @@ from vocable.audio import Audio
 from vocable.errors import VocableError, import_extra, unknown
 from vocable.hub import fetching
 from vocable.pretrained.aligner import Aligner, load_aligner
-from vocable.pretrained.listening import inference, split_at_pauses
+from vocable.pretrained.listening import inference, over_padded, split_at_pauses
 from vocable.pretrained.loading import load_model
 from vocable.unscorable import Unscorable
 
@@ -74,31 +75,14 @@ class MosJudge:
         library = import_extra("distillmos", "eval", "The predicted MOS")
         with contextlib.redirect_stdout(io.StringIO()), torch.random.fork_rng(devices=[]):
             self._model, self._device = library.ConvTransformerSQAModel().to(device).eval(), device
-        self._model.cnn = _WithoutPadding(self._model.cnn)
+        # It pads every clip to 7.68 s.
+        convolutions = self._model.cnn.to(memory_format=torch.channels_last)
+        convolutions.forward = partial(over_padded, convolutions.forward, stride=320, reach=5)
 
     def __call__(self, audio: Audio) -> float:
         return float(
             _over_windows(lambda wave: self._model(wave[None].to(self._device)), audio.mono(_RATE), _RATE, self._device)
         )
-
-
-class _WithoutPadding(nn.Module):
-    """Distill-MOS's convolutions. It pads a clip to 7.68 s with zeros, whose frames are all alike but for the last."""
-
-    _HOP = 320  # samples of an output frame
-    _REACH = 5  # frames to either side, rounded up
-
-    def __init__(self, convolutions: Any) -> None:
-        super().__init__()
-        self.convolutions = convolutions.to(memory_format=torch.channels_last)
-
-    def forward(self, wave: Tensor) -> Tensor:
-        """[windows, samples] to [windows, channels, frames]."""
-        frames, sounding = wave.shape[1] // self._HOP, wave.any(0).nonzero()
-        kept = min(frames, (int(sounding[-1]) // self._HOP if len(sounding) else 0) + 2 * self._REACH + 1)
-        found, alike = self.convolutions(wave[:, : kept * self._HOP]), kept - self._REACH
-        filler = found[..., alike, None].expand(-1, -1, frames - kept)
-        return torch.cat([found[..., :alike], filler, found[..., alike:]], 2)
 
 
 class VisqolJudge:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vocable.layers.linear import cpu_inference
+from vocable.pretrained.listening import over_padded
 
 _FUSED_WORK = 1024**2  # clips times the width squared. Less would not win back the second of loading the kernels.
 
@@ -31,7 +32,7 @@ def feed_forward(layer: Any, x: Tensor) -> Tensor:
 
 def embed_mel(encoder: Any, mel: Tensor) -> Tensor:
     """[batch, bins, frames] to the input of the encoder's first layer."""
-    x = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel)))).mT
+    x = over_padded(lambda own: F.gelu(encoder.conv2(F.gelu(encoder.conv1(own)))), mel, stride=2, reach=2).mT
     return x + encoder.embed_positions.weight[: x.shape[1]]
 
 

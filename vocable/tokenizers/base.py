@@ -85,8 +85,8 @@ class Tokenizer(nn.Module, ABC):
     keep_tail = True  # whether `encode` gives the steps of the spec's `tail`
 
     # Padded audio per batch. A CPU's matrix products are at full speed long before a GPU's.
-    _batch_seconds: ClassVar = {"cpu": 20, "cuda": 160}
-    _least_share: ClassVar = 0.75  # of a batch's longest clip, that its shortest has
+    _batch_seconds: ClassVar = {"cpu": 10, "cuda": 160}
+    _least_share: ClassVar = {"cpu": 0.9, "cuda": 0.75}  # of a batch's longest clip, that its shortest has
 
     def __init__(self, name: str, spec: TokenizerSpec, fingerprint: str) -> None:
         super().__init__()
@@ -314,7 +314,7 @@ class Tokenizer(nn.Module, ABC):
         batch: list[int] = []
         for index in sorted(lengths, key=lambda index: -lengths[index]):
             longest = lengths[batch[0]] if batch else 0
-            if longest * (len(batch) + 1) > budget or lengths[index] < self._least_share * longest:
+            if longest * (len(batch) + 1) > budget or lengths[index] < self._least_share[self.device.type] * longest:
                 yield batch
                 batch = []
             batch.append(index)

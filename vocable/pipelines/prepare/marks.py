@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from vocable.audio import Audio
 from vocable.data.manifest import Timed, Utterance
-from vocable.pretrained.aligner import Aligner
 from vocable.text import time_characters
 from vocable.text.words import fold
+
+if TYPE_CHECKING:
+    from vocable.pretrained.aligner import Aligner
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ def needs_aligner(utterance: Utterance, fine: bool) -> bool:
     return bool(utterance.text_words) and not (utterance.word_times or (fine and utterance.characters))
 
 
-def find_marks(utterance: Utterance, audio: Audio, aligners: Callable[[str], Aligner] | None, fine: bool) -> Marks:
+def find_marks(utterance: Utterance, audio: Audio, aligners: Callable[[str], "Aligner"] | None, fine: bool) -> Marks:
     """The words, or if `fine` the characters and phones."""
     words, times = utterance.text_words, utterance.word_times
     aligner = aligners(utterance.language) if aligners and needs_aligner(utterance, fine) else None

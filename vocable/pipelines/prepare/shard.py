@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import batched
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vocable.audio import Audio
 from vocable.data.augment import AugmentConfig, perturb
@@ -22,23 +23,33 @@ from vocable.pipelines.prepare.groups import SKIPPING, Group
 from vocable.pipelines.prepare.marks import Marks, find_marks
 from vocable.pipelines.prepare.settings import Curation, Preparation
 from vocable.pipelines.prepare.splitting import split_recording
-from vocable.pretrained.aligner import load_aligner
-from vocable.pretrained.recogniser import BATCH, Recogniser
 from vocable.text.matching import Match
 
+if TYPE_CHECKING:
+    from vocable.pretrained.aligner import Aligner
+    from vocable.pretrained.recogniser import Recogniser
+
 _POOL_SECONDS = 240  # of audio held at once, to be batched by length
+_TRANSCRIBED_TOGETHER = 32  # clips
 _READERS = 4  # threads that decode and resample ahead, or a GPU would wait for them
 
 
 class Listeners:
-    """The models that listen to a corpus, each loaded when it is first needed."""
+    """The models that listen to a corpus, each imported and loaded when it is first needed, which takes seconds."""
 
     def __init__(self, how: Preparation) -> None:
         self._how = how
-        self.aligner = cache(lambda language: load_aligner(language, how.aligner, how.tokenizer.device))
+        self.aligner = cache(self._aligner)
+
+    def _aligner(self, language: str) -> "Aligner":
+        from vocable.pretrained.aligner import load_aligner
+
+        return load_aligner(language, self._how.aligner, self._how.tokenizer.device)
 
     @cached_property
-    def recogniser(self) -> Recogniser:
+    def recogniser(self) -> "Recogniser":
+        from vocable.pretrained.recogniser import Recogniser
+
         return Recogniser(self._how.curation.recogniser or "", self._how.tokenizer.device, "recogniser")
 
 
@@ -135,7 +146,7 @@ class _Stages:
         if not self.how.curation.recogniser:
             yield from clips
             return
-        for batch in batched(clips, BATCH):
+        for batch in batched(clips, _TRANSCRIBED_TOGETHER):
             texts: dict[_Clip, str] = {}
             # Whisper makes up words for silence.
             unwritten = [clip for clip in batch if not clip.row.text and not clip.audio.silent]

@@ -3,19 +3,22 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vocable.audio import Audio
 from vocable.data.manifest import Timed, Utterance
-from vocable.pretrained.aligner import Aligner
 from vocable.pretrained.listening import split_at_pauses
 from vocable.text import join_words
 from vocable.text.matching import Match
 
+if TYPE_CHECKING:
+    from vocable.pretrained.aligner import Aligner
+
 
 def split_recording(
-    row: Utterance, audio: Audio, seconds: float, aligners: Callable[[str], Aligner]
+    row: Utterance, audio: Audio, seconds: float, aligners: Callable[[str], "Aligner"]
 ) -> list[tuple[Utterance, Audio]]:
     """Pieces of at most `seconds`. One in which none of the row's words are spoken has no text."""
     rate, words, times = audio.sample_rate, row.text_words, row.word_times

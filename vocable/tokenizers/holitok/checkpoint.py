@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from vocable.errors import VocableError
 from vocable.layers.conv import Conv
+from vocable.layers.modules import unfilled
 from vocable.layers.snake import Snake, lowpass
 from vocable.tokenizers.checkpoints import (
     Weights,
@@ -83,7 +84,7 @@ def read_semantic(path: Path) -> SemanticEncoder:
             own[f"{block}.qkv.weight"] = torch.cat([weights.pop(f"{theirs}.attn.{x}_proj.weight") for x in "qkv"])
             for name, key in _SEMANTIC_KEYS.items():
                 own |= {f"{block}.{name}.{part}": weights.pop(f"{theirs}.{key}.{part}") for part in ("weight", "bias")}
-        with torch.device("meta"):
+        with unfilled():
             encoder = SemanticEncoder(projection.shape[1], SemanticSettings(width, layers, hidden=hidden))
         assign(encoder, own)
     return encoder
@@ -105,7 +106,7 @@ def _load(name: str, path: Path, has_semantic: bool) -> HoliTok:
     with fitting(weights, f"The weights in {path} are not those of HoliTok's codec"):
         settings = _sizes(weights)
         identity = fingerprint({"model": "holitok", **asdict(settings)}, weights)
-        with torch.device("meta"):
+        with unfilled():
             tokenizer = HoliTok(SavedHoliTok(settings, has_semantic=has_semantic), name, identity)
         for key, layer in _layers(tokenizer):
             # Copied, or the whole mapped file would stay in memory.

@@ -3,8 +3,7 @@
 from copy import deepcopy
 from dataclasses import asdict
 
-import torch
-
+from vocable.layers.modules import unfilled
 from vocable.tokenizers.checkpoints import assign, fingerprint, fitting, read_trained
 from vocable.tokenizers.holitok.config import SavedHoliTok
 from vocable.tokenizers.holitok.model import SEMANTIC, HoliTok
@@ -16,7 +15,7 @@ def load_trained_holitok(name: str, source: str) -> HoliTok:
     codec = {key: weight for key, weight in weights.items() if not key.startswith(SEMANTIC)}
     identity = fingerprint({"model": "holitok", **asdict(saved.codec)}, codec)
     with fitting(weights, f"The weights in {source} are not those of the HoliTok that it describes"):
-        with torch.device("meta"):
+        with unfilled():
             tokenizer, semantic = HoliTok(saved, name, identity), SemanticEncoder(saved.codec.width, saved.semantic)
         assign(tokenizer, {key: weights.pop(key) for key in tokenizer.state_dict()})
         if saved.has_semantic:

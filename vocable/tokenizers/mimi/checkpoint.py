@@ -11,6 +11,7 @@ from vocable.devices import autocast
 from vocable.errors import VocableError
 from vocable.files import read_json
 from vocable.layers.conv import Conv, DepthwiseUpsample
+from vocable.layers.modules import unfilled
 from vocable.layers.transformer import WindowedTransformer
 from vocable.tokenizers.checkpoints import assign, fetch, fingerprint, fitting, read_weights
 from vocable.tokenizers.mimi.model import LEVELS, Mimi, MimiConfig
@@ -36,7 +37,7 @@ def load_mimi(name: str, source: str) -> Mimi:
     path = fetch(source, "model.safetensors")
     weights = {key: tensor for key, tensor in read_weights(path).items() if not _is_spare(key)}
     identity = fingerprint({"model": "mimi", "levels": LEVELS, **asdict(config)}, weights)
-    with torch.device("meta"):
+    with unfilled():
         mimi = Mimi(config, name, identity)
 
     with fitting(weights, f"The weights in {path} are not those of the Mimi in its config.json"):

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from vocable.errors import VocableError
 from vocable.layers.conv import Conv
 from vocable.layers.lstm import ResidualLSTM
+from vocable.layers.modules import unfilled
 from vocable.layers.seanet import Seanet
 from vocable.tokenizers.checkpoints import assign, fingerprint, fitting, plain_weight
 from vocable.tokenizers.past.config import PastConfig, TransformerConfig
@@ -54,7 +55,7 @@ def load_past(name: str, path: Path) -> Past:
         ) from error
     identity = fingerprint({"model": "past", **asdict(config)}, weights)
     with fitting(weights, f"The weights in {path} are not those of the PAST that it describes"):
-        with torch.device("meta"):
+        with unfilled():
             transformer = Transformer(config.width, config.transformer, filler=True)
             past = WholeClipPast(config, transformer, name, identity)
         _load_side(past.encoder, weights, "encoder", lstm_index=3 * len(config.seanet.ratios) + 1)

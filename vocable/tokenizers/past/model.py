@@ -114,7 +114,7 @@ class StreamingPast(Past, CausalTokenizer):
 class WholeClipPast(Past):
     # No layer works on padding, and the LSTMs read their weights once a step however many rows there are.
     _batch_seconds: ClassVar = {"cpu": 240, "cuda": 480}
-    _least_share: ClassVar = 0.0
+    _least_share: ClassVar = {"cpu": 0.0, "cuda": 0.0}
 
     def encoder_stream(self) -> EncoderStream:
         raise self._cannot_stream("Encode")

@@ -2,8 +2,7 @@
 
 from dataclasses import asdict
 
-import torch
-
+from vocable.layers.modules import unfilled
 from vocable.tokenizers.checkpoints import assign, fingerprint, fitting, read_trained
 from vocable.tokenizers.past.config import PastSettings
 from vocable.tokenizers.past.model import Past, StreamingPast, WholeClipPast
@@ -22,7 +21,7 @@ def load_trained_past(name: str, source: str) -> Past:
     settings, weights = read_trained(source, PastSettings)
     identity = fingerprint({"model": "past", **asdict(settings)}, weights)
     with fitting(weights, f"The weights in {source} are not those of the PAST that it describes"):
-        with torch.device("meta"):
+        with unfilled():
             past = build_past(settings, name, identity)
         assign(past, {key: weights.pop(key) for key in past.state_dict()})
     past.settings = settings

@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers import WhisperForConditionalGeneration
 
 from vocable.layers.compact import load_compact
+from vocable.layers.modules import unfilled
 from vocable.pretrained.whisper import whisper_config
 from vocable.text.backbone import BackboneVocabulary
 from vocable.tokenizers.checkpoints import Weights, assign, count_layers, fetch, fingerprint, fitting
@@ -65,7 +66,7 @@ def load_released_taste(name: str, source: str) -> Taste:
     identity = fingerprint({"model": "released taste", **parts}, weights)
     with fitting(weights, misfit):
         settings = _sizes(weights, whisper, shallow_layer)
-        with torch.device("meta"):
+        with unfilled():
             network = TasteNetwork(settings, listener, vocabulary.size, vocoder)
         load_compact(network, _convert(weights, network))
     del model.model.decoder.layers, model.model.decoder.layer_norm
@@ -93,7 +94,7 @@ def _whisper(name: str, shards: Shards) -> Any:
     """The encoder and the aggregator's embeddings. The decoder's blocks are only shapes for the aggregator to copy."""
     config = whisper_config(name, ROLE)
     config.decoder_layers = count_layers(shards, f"{_AGGREGATOR}.layers")
-    with torch.device("meta"):
+    with unfilled():
         model: Any = WhisperForConditionalGeneration(config)
     encoder, decoder = model.model.encoder, model.model.decoder
     load_compact(encoder, {key: shards.pop(f"{_ENCODER}.{key}") for key in encoder.state_dict()})

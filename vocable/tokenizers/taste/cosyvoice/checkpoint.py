@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from vocable.layers.conv import Conv
+from vocable.layers.modules import unfilled
 from vocable.layers.relative import RelativeTransformer
 from vocable.tokenizers.checkpoints import Weights, assign, count_layers, fingerprint, fitting, plain_weight, read_plain
 from vocable.tokenizers.taste.cosyvoice.config import HEAD_WIDTH, VocoderSettings
@@ -37,7 +38,7 @@ def load_vocoder(path: Path) -> Vocoder:
     with fitting(weights, f"The weights in {path} are not those of CosyVoice's vocoder"):
         settings = _sizes(weights)
         identity = fingerprint({"model": "cosyvoice", **asdict(settings)}, weights)
-        with torch.device("meta"):
+        with unfilled():
             vocoder = Vocoder(settings, identity)
         # The last quarter of the U-Net's inputs is a prompt's mel, which TASTE leaves at zero.
         for name in "block1.block.0", "res_conv":
