@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -41,6 +42,12 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """The longest file goes first, or one worker would still be at it when the other has done all the rest."""
     items.sort(key=lambda item: item.path.name != "test_ranks.py")
+
+
+def pytest_collection_finish():
+    """The libraries' million objects all stay, and each full collection would look through them."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_addoption(parser):

@@ -87,8 +87,9 @@ def test_held_out_examples_are_never_trained_on_nor_lent_as_voices(mimi, tmp_pat
     seen = {True: [], False: []}
     make = LanguageModelRecipe._sequence
 
-    def watch(*arguments, training):
-        sequence, clips = make(*arguments, training), {example.id: example.tokens.codes for example in store}
+    def watch(*arguments):
+        sequence, clips = make(*arguments), {example.id: example.tokens.codes for example in store}
+        training = bool(arguments[-1])  # Validation has no step.
         *voice, speech = sequence.speech
         names = [{name for name, codes in clips.items() if torch.equal(codes[: len(v)], v)} for v in voice]
         seen[training].append((next(name for name, codes in clips.items() if torch.equal(codes, speech)), names))
