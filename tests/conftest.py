@@ -50,6 +50,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Or Triton reports its objects as leaked.
+
+
 def pytest_addoption(parser):
     parser.addoption("--device", default="cuda", help="where test_cuda.py runs; 'cpu' rehearses it")
     parser.addoption("--fuzz", type=int, default=40, help="how often each layout of a corpus is damaged")
