@@ -78,7 +78,7 @@ def test_an_interrupted_evaluation_resumes_and_another_job_starts_afresh(model, 
     asked[:] = [0, 0]
     with pytest.raises(SystemExit):
         vocable.evaluate(model, manifest, out=tmp_path, judge=HUM_JUDGE, seed=1)
-    assert [file.name for file in tmp_path.rglob("[!.]*.*")] == ["progress.jsonl"]
+    assert sorted(file.name for file in tmp_path.rglob("*.*")) == [".vocable-evaluation", "progress.jsonl"]
 
 
 def test_a_voice_that_the_model_was_not_given_is_not_judged(model, manifest, tmp_path):

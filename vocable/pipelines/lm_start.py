@@ -79,7 +79,11 @@ def build_recipe(
     """It writes nothing, and gives the same on every rank."""
     init = find_model(config.init) if config.init and not resumed else None
     with seeded(torch.device("cpu"), config.train.seed):
-        start = resumed.build(tokenizer, config) if resumed else init.load(tokenizer, config) if init else None
+        start = None
+        if resumed:
+            start = resumed.build(tokenizer, config)
+        elif init:
+            start = init.load(tokenizer, config)
         donors = {} if resumed else load_donors(config, tokenizer)
         parent = start or donors.get("backbone")
         vocabulary = parent.vocabulary if parent else learn_vocabulary(config.text, config.text_source, data.training)

@@ -9,6 +9,7 @@ from torch import Tensor
 from vocable.devices import autocast
 
 WINDOW_SECONDS = 30
+MOST_WINDOWS = 32  # that are transcribed together. Writing is bound by reading the weights, which a batch shares.
 
 
 @contextmanager

@@ -8,11 +8,10 @@ import torch
 from vocable.audio import Audio
 from vocable.devices import pick_device
 from vocable.errors import VocableError
-from vocable.pretrained.listening import inference, split_at_pauses
+from vocable.pretrained.listening import MOST_WINDOWS, inference, split_at_pauses
 from vocable.pretrained.whisper import DEFAULT_WHISPER, Whisper
 from vocable.text import is_spaced
 
-_BATCH = 32  # windows at most. Writing is bound by reading the weights, which a batch shares.
 _BATCH_NUMBERS = 1 << 30  # of the keys and values of what a batch heard
 
 
@@ -26,7 +25,7 @@ class Recogniser:
         self._whisper = Whisper(name, role, pick_device(device))
         config = self._whisper.model.config
         numbers = 2 * config.decoder_layers * config.max_source_positions * config.d_model
-        self._batch = min(_BATCH, _BATCH_NUMBERS // numbers)
+        self._batch = min(MOST_WINDOWS, _BATCH_NUMBERS // numbers)
 
     def check(self, language: str) -> None:
         """Refuse a language that the model does not know."""

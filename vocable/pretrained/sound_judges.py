@@ -10,7 +10,7 @@ from unittest import mock
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AutoFeatureExtractor, AutoModelForAudioClassification, AutoModelForAudioXVector
 
 from vocable.audio import Audio
@@ -60,7 +60,7 @@ class EmotionJudge(_Embedder):
         super().__init__(AutoModelForAudioClassification, "emotion judge", name, device)
         if not hasattr(self._model, "classifier"):
             raise VocableError(f"The emotion judge '{name}' has no layer named 'classifier'. Give another.")
-        self._model.classifier = nn.Identity()
+        self._model.classifier = torch.nn.Identity()
 
     def _vector(self, inputs: Any) -> Tensor:
         return self._model(**inputs).logits

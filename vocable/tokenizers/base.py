@@ -310,11 +310,12 @@ class Tokenizer(nn.Module, ABC):
 
     def _batches(self, lengths: dict[int, int]) -> Iterator[list[int]]:
         """Group indices, longest first, into batches of bounded size and with little padding."""
-        budget = self._batch_seconds[self.device.type] * self.spec.sample_rate
+        kind = self.device.type
+        budget, least_share = self._batch_seconds[kind] * self.spec.sample_rate, self._least_share[kind]
         batch: list[int] = []
         for index in sorted(lengths, key=lambda index: -lengths[index]):
             longest = lengths[batch[0]] if batch else 0
-            if longest * (len(batch) + 1) > budget or lengths[index] < self._least_share[self.device.type] * longest:
+            if longest * (len(batch) + 1) > budget or lengths[index] < least_share * longest:
                 yield batch
                 batch = []
             batch.append(index)

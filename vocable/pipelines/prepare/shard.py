@@ -23,6 +23,7 @@ from vocable.pipelines.prepare.groups import SKIPPING, Group
 from vocable.pipelines.prepare.marks import Marks, find_marks
 from vocable.pipelines.prepare.settings import Curation, Preparation
 from vocable.pipelines.prepare.splitting import split_recording
+from vocable.pretrained.listening import MOST_WINDOWS
 from vocable.text.matching import Match
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from vocable.pretrained.recogniser import Recogniser
 
 _POOL_SECONDS = 240  # of audio held at once, to be batched by length
-_TRANSCRIBED_TOGETHER = 32  # clips
 _READERS = 4  # threads that decode and resample ahead, or a GPU would wait for them
 
 
@@ -146,7 +146,7 @@ class _Stages:
         if not self.how.curation.recogniser:
             yield from clips
             return
-        for batch in batched(clips, _TRANSCRIBED_TOGETHER):
+        for batch in batched(clips, MOST_WINDOWS):
             texts: dict[_Clip, str] = {}
             # Whisper makes up words for silence.
             unwritten = [clip for clip in batch if not clip.row.text and not clip.audio.silent]
